@@ -1,0 +1,44 @@
+#include "support/report.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+static _Thread_local pycoll_text last_error;
+
+static void append(pycoll_text *text, const char *format, va_list arguments) {
+    size_t room = sizeof text->chars - text->length;
+    int wanted = vsnprintf(text->chars + text->length, room, format, arguments);
+    if (wanted > 0)
+        text->length += (size_t)wanted < room ? (size_t)wanted : room - 1;
+}
+
+void pycoll_append(pycoll_text *text, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    append(text, format, arguments);
+    va_end(arguments);
+}
+
+void pycoll_set_error(const char *format, ...) {
+    pycoll_text text = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    append(&text, format, arguments);
+    va_end(arguments);
+    last_error = text;
+}
+
+const char *pycoll_last_error(void) {
+    return last_error.chars;
+}
+
+void pycoll_log(const char *format, ...) {
+    pycoll_text text = {0};
+    va_list arguments;
+    va_start(arguments, format);
+    append(&text, format, arguments);
+    va_end(arguments);
+    /* One write, so that the lines of different ranks do not mix. */
+    (void)fprintf(stderr, "pycoll: %s\n", text.chars);
+}

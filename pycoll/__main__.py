@@ -1,0 +1,5 @@
+import sys
+
+from pycoll._cli import main
+
+sys.exit(main())
