@@ -1,0 +1,20 @@
+# Python sees all that these headers declare. A header comes after those that it includes.
+bound_headers = files(
+    '../include/pycoll.h',
+)
+
+binding_source = custom_target(
+    output: '_core.c',
+    input: bound_headers,
+    command: [python, files('generate.py'), '@OUTPUT@', '@INPUT@'],
+)
+
+extension = python.extension_module(
+    '_core',
+    binding_source,
+    dependencies: core_dep,
+    c_args: '-w',  # cffi's code, not ours
+    override_options: ['optimization=1'],
+    install: true,
+    subdir: 'pycoll',
+)

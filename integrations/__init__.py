@@ -1,0 +1,1 @@
+"""pycoll under PyTorch, DeepSpeed and Megatron. Each framework is imported only when asked for."""

@@ -1,0 +1,64 @@
+project(
+    'pycoll',
+    'c',
+    version: '0.1.0',
+    license: 'Apache-2.0',
+    meson_version: '>=1.2',
+    default_options: ['c_std=c11', 'warning_level=2', 'buildtype=release'],
+)
+
+cc = meson.get_compiler('c')
+fs = import('fs')
+
+# Fused multiply-adds would make the bits of a result depend on the CPU.
+add_project_arguments('-D_GNU_SOURCE', '-ffp-contract=off', language: 'c')
+
+core_include = include_directories('c', 'c/include')
+core_libraries = [dependency('threads'), dependency('dl'), cc.find_library('m', required: false)]
+
+# Each folder adds its files, or the objects that it compiles with flags of its own.
+core_sources = []
+core_objects = []
+subdir('c/support')
+subdir('c/kernels')
+subdir('c/topology')
+subdir('c/plan')
+subdir('c/engine')
+subdir('c/transport')
+
+# Needs no mpi.h: it finds the MPI library at run time.
+core = static_library(
+    'core',
+    core_sources,
+    objects: core_objects,
+    include_directories: core_include,
+    dependencies: core_libraries,
+    gnu_symbol_visibility: 'hidden',
+    pic: true,
+)
+core_dep = declare_dependency(
+    link_with: core,
+    include_directories: core_include,
+    dependencies: core_libraries,
+)
+
+if get_option('python')
+    python = import('python').find_installation(pure: false)
+    subdir('c/python')
+
+    # pycoll/integrations is a link that lets a checkout be imported as it will be installed.
+    package_dir = python.get_install_dir() / 'pycoll'
+    install_subdir(
+        'pycoll',
+        install_dir: package_dir,
+        strip_directory: true,
+        exclude_directories: 'integrations',
+        exclude_files: [fs.name(extension.full_path()), 'integrations'],
+        install_tag: 'python-runtime',
+    )
+    install_subdir('integrations', install_dir: package_dir, install_tag: 'python-runtime')
+endif
+
+if get_option('tests')
+    subdir('tests/c')
+endif

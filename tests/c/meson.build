@@ -1,0 +1,13 @@
+# Tests that need no MPI. Each NAME is a program, test_NAME.c, that returns non-zero on failure.
+c_tests = [
+]
+
+foreach name : c_tests
+    program = executable(
+        f'test_@name@',
+        f'test_@name@.c',
+        dependencies: core_dep,
+        build_by_default: false,
+    )
+    test(name, program, timeout: 300)
+endforeach
