@@ -1,0 +1,130 @@
+"""Train a small byte-level GPT on a text file with megatron-core, on CPUs.
+
+mpiexec -n 4 python examples/train_megatron.py --tensor-parallel 2 --pipeline-parallel 2
+
+Ranks that are left over after tensor and pipeline parallelism work on other data.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from megatron.core import parallel_state
+from megatron.core.distributed import (
+    DistributedDataParallel,
+    DistributedDataParallelConfig,
+    finalize_model_grads,
+)
+from megatron.core.models.gpt import GPTModel
+from megatron.core.models.gpt.gpt_layer_specs import get_gpt_layer_local_spec
+from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer
+from megatron.core.pipeline_parallel import get_forward_backward_func
+from megatron.core.tensor_parallel import model_parallel_cuda_manual_seed
+from megatron.core.transformer import TransformerConfig
+
+import pycoll.integrations.megatron
+
+CONTEXT = 64
+HEADS = 4
+MICRO_BATCH = 4
+MICRO_BATCHES = 2
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--text", type=Path, default=Path(__file__).parents[1] / "LICENSE")
+    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--layers", type=int, default=2)
+    parser.add_argument("--width", type=int, default=128)
+    parser.add_argument("--tensor-parallel", type=int, default=1, choices=(1, 2, HEADS))
+    parser.add_argument("--pipeline-parallel", type=int, default=1)
+    args = parser.parse_args()
+    if not args.text.is_file() or args.text.stat().st_size <= CONTEXT:
+        parser.error(f"--text must be a file of more than {CONTEXT} bytes, not {args.text}")
+    return args
+
+
+def build_model(args):
+    config = TransformerConfig(
+        num_layers=args.layers,
+        hidden_size=args.width,
+        num_attention_heads=HEADS,
+        hidden_dropout=0.0,
+        attention_dropout=0.0,
+        tensor_model_parallel_size=args.tensor_parallel,
+        pipeline_model_parallel_size=args.pipeline_parallel,
+        pipeline_dtype=torch.float32,
+        use_cpu_initialization=True,
+        finalize_model_grads_func=finalize_model_grads,
+    )
+    gpt = GPTModel(
+        config,
+        get_gpt_layer_local_spec(),
+        vocab_size=256,
+        max_sequence_length=CONTEXT,
+        pre_process=parallel_state.is_pipeline_first_stage(),
+        post_process=parallel_state.is_pipeline_last_stage(),
+    )
+    overlap = DistributedDataParallelConfig(
+        use_distributed_optimizer=True, overlap_grad_reduce=True
+    )
+    model = DistributedDataParallel(config, overlap, gpt)
+    config.no_sync_func = model.no_sync
+    return model
+
+
+def windows(path):
+    """Yield random pieces of the text: the same on all ranks that share a copy of the model."""
+    text = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
+    generator = torch.Generator().manual_seed(parallel_state.get_data_parallel_rank())
+    while True:
+        starts = torch.randint(len(text) - CONTEXT, (MICRO_BATCH, 1), generator=generator)
+        yield text[starts + torch.arange(CONTEXT + 1)].long()
+
+
+def forward_step(batches, model):
+    window = next(batches)
+    positions = torch.arange(CONTEXT).expand(MICRO_BATCH, -1)
+    output = model(window[:, :-1], positions, None, labels=window[:, 1:].contiguous())
+    return output, lambda losses: (losses.mean(), {"loss": losses.mean().item()})
+
+
+def main():
+    args = parse_arguments()
+    pycoll.integrations.megatron.enable()
+    dist.init_process_group("pycoll")
+    parallel_state.initialize_model_parallel(args.tensor_parallel, args.pipeline_parallel)
+    model_parallel_cuda_manual_seed(parallel_state.get_pipeline_model_parallel_rank())
+
+    model = build_model(args)
+    optimizer = get_megatron_optimizer(
+        OptimizerConfig(lr=2e-3, use_distributed_optimizer=True), [model]
+    )
+    batches = windows(args.text)
+    started = time.perf_counter()
+    for step in range(1, args.steps + 1):
+        model.zero_grad_buffer()
+        optimizer.zero_grad()
+        results = get_forward_backward_func()(
+            forward_step_func=forward_step,
+            data_iterator=batches,
+            model=model,
+            num_microbatches=MICRO_BATCHES,
+            seq_length=CONTEXT,
+            micro_batch_size=MICRO_BATCH,
+        )
+        optimizer.step()
+        # Only the last pipeline stage knows the loss.
+        if dist.get_rank() == dist.get_world_size() - 1 and (
+            step in (1, args.steps) or step % 20 == 0
+        ):
+            loss = sum(result["loss"] for result in results) / MICRO_BATCHES
+            elapsed_s = time.perf_counter() - started
+            print(f"step {step:4}  loss {loss:.4f}  {elapsed_s:6.1f} s", flush=True)
+    dist.destroy_process_group()
+
+
+if __name__ == "__main__":
+    main()
