@@ -1,0 +1,5 @@
+import harness
+
+pytest_plugins = ["harness.plugin"]
+
+harness.prepare_environment()
