@@ -1,0 +1,37 @@
+/* What each instruction set provides. loops.c fills one table per set; reduce.c picks from it. */
+#ifndef PYCOLL_KERNELS_TABLE_H
+#define PYCOLL_KERNELS_TABLE_H
+
+#include "kernels/kernels.h"
+
+/* A value times `scale` is a partial mean; a partial mean over `divisor` is a value. */
+typedef struct {
+    double scale;
+    double divisor;
+} pycoll_mean;
+
+typedef void pycoll_combine_loop(void *out, const void *left, const void *right, size_t count,
+                                 pycoll_mean mean);
+typedef void pycoll_share_loop(void *left, void *right, size_t count, pycoll_mean mean);
+typedef void pycoll_convert_loop(void *out, const void *in, size_t count, pycoll_mean mean);
+
+/* The loops of one dtype and op. They count in words: a complex sum is a real one twice as long. */
+typedef struct {
+    pycoll_combine_loop *first[2][2]; /* by the form of both operands, then of the result */
+    pycoll_combine_loop *next[2][2];  /* the same, but the left operand is a partial result */
+    pycoll_share_loop *share;         /* two values, and the result over both */
+    pycoll_convert_loop *convert[2];  /* by the form of the result; NULL if there is one form */
+    unsigned char word_bytes[2];      /* by form */
+} pycoll_loops;
+
+typedef struct {
+    const pycoll_loops *loops[PYCOLL_DTYPES][PYCOLL_OPS]; /* NULL where the op does not apply */
+} pycoll_kernel_table;
+
+extern const pycoll_kernel_table pycoll_kernels_scalar;
+extern const pycoll_kernel_table pycoll_kernels_avx2;
+extern const pycoll_kernel_table pycoll_kernels_avx512;
+extern const pycoll_kernel_table pycoll_kernels_neon;
+extern const pycoll_kernel_table pycoll_kernels_sve;
+
+#endif
