@@ -4,6 +4,10 @@
 #include "kernels/formats.h"
 #include "kernels/table.h"
 
+#ifndef PYCOLL_TABLE
+#define PYCOLL_TABLE pycoll_kernels_scalar
+#endif
+
 /* The output may be an input, but never overlaps one at an offset. */
 #if !defined(PYCOLL_VECTORS)
 #define INDEPENDENT

@@ -1,6 +1,7 @@
 # Python sees all that these headers declare. A header comes after those that it includes.
 bound_headers = files(
     '../include/pycoll.h',
+    '../kernels/kernels.h',
 )
 
 binding_source = custom_target(

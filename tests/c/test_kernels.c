@@ -1,0 +1,286 @@
+/* Check the scalar kernels against known answers, and every other set against the scalar ones.
+ *
+ * The optional argument names the set that this CPU must choose. */
+#include "kernels/kernels.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+enum { MOST_INPUTS = 5, ARRAY_BYTES = 20000, GUARD_BYTES = 64, UNTOUCHED = 0xa5 };
+
+static int failures;
+
+#define EXPECT(condition, ...)                                                                     \
+    do {                                                                                           \
+        if (!(condition) && failures++ < 20) {                                                     \
+            printf("line %d, %s: ", __LINE__, pycoll_kernel_name());                               \
+            printf(__VA_ARGS__);                                                                   \
+            printf("\n");                                                                          \
+        }                                                                                          \
+    } while (0)
+
+static uint64_t random_bits(void) {
+    static uint64_t state = 0x9e3779b97f4a7c15;
+    state ^= state << 13;
+    state ^= state >> 7;
+    state ^= state << 17;
+    return state;
+}
+
+/* Operands and result as bit patterns, in either order. */
+static const struct {
+    pycoll_dtype dtype;
+    pycoll_op op;
+    uint64_t left, right, result;
+} known_pairs[] = {
+    {PYCOLL_BOOL, PYCOLL_SUM, 2, 254, 1},
+    {PYCOLL_BOOL, PYCOLL_MAX, 2, 0, 1},
+    {PYCOLL_BOOL, PYCOLL_PROD, 16, 16, 1},
+    {PYCOLL_BOOL, PYCOLL_MIN, 2, 0, 0},
+    {PYCOLL_BOOL, PYCOLL_BAND, 2, 1, 1},
+    {PYCOLL_BOOL, PYCOLL_BXOR, 2, 1, 0},
+    {PYCOLL_INT8, PYCOLL_SUM, 0x7f, 1, 0x80},
+    {PYCOLL_INT8, PYCOLL_MIN, 0x80, 1, 0x80},
+    {PYCOLL_UINT8, PYCOLL_MIN, 0x80, 1, 1},
+    {PYCOLL_UINT16, PYCOLL_PROD, 0xffff, 0xffff, 1},
+    {PYCOLL_INT16, PYCOLL_LAND, 0x100, 1, 1},
+    {PYCOLL_INT32, PYCOLL_PROD, 0x80000000, 0xffffffff, 0x80000000},
+    {PYCOLL_INT32, PYCOLL_BXOR, 0xff00ff00, 0x0ff00ff0, 0xf0f0f0f0},
+    {PYCOLL_INT64, PYCOLL_MAX, UINT64_MAX, 0, 0},
+    {PYCOLL_UINT64, PYCOLL_MAX, UINT64_MAX, 0, UINT64_MAX},
+    {PYCOLL_UINT64, PYCOLL_LOR, UINT64_C(1) << 63, 0, 1},
+    {PYCOLL_FLOAT16, PYCOLL_SUM, 0x6800, 0x3c00, 0x6800},  /* 2048 + 1 ties down, to even */
+    {PYCOLL_FLOAT16, PYCOLL_SUM, 0x6801, 0x3c00, 0x6802},  /* 2050 + 1 ties up */
+    {PYCOLL_FLOAT16, PYCOLL_SUM, 0x7bff, 0x4c00, 0x7c00},  /* 65504 + 16 overflows */
+    {PYCOLL_FLOAT16, PYCOLL_AVG, 0x7bff, 0x7bff, 0x7bff},  /* a mean does not */
+    {PYCOLL_FLOAT16, PYCOLL_PROD, 0x0003, 0x3800, 0x0002}, /* half a subnormal */
+    {PYCOLL_FLOAT16, PYCOLL_SUM, 0x7c00, 0xfc00, 0x7e00},  /* inf - inf */
+    {PYCOLL_FLOAT16, PYCOLL_MAX, 0xfc01, 0x7c00, 0x7e00},
+    {PYCOLL_BFLOAT16, PYCOLL_SUM, 0x4380, 0x3f80, 0x4380}, /* 256 + 1 */
+    {PYCOLL_BFLOAT16, PYCOLL_SUM, 0x4381, 0x3f80, 0x4382}, /* 258 + 1 */
+    {PYCOLL_BFLOAT16, PYCOLL_SUM, 0x0001, 0x0001, 0x0002},
+    {PYCOLL_BFLOAT16, PYCOLL_SUM, 0xffff, 0x3f80, 0x7fc0},
+    {PYCOLL_BFLOAT16, PYCOLL_AVG, 0x7f7f, 0x7f7f, 0x7f7f},
+    {PYCOLL_BFLOAT16, PYCOLL_MIN, 0xbf80, 0xc000, 0xc000},
+    {PYCOLL_FLOAT32, PYCOLL_SUM, 0xffc00001, 0x7f800002, 0x7fc00000},
+    {PYCOLL_FLOAT32, PYCOLL_SUM, 0x80000000, 0x80000000, 0x80000000},
+    {PYCOLL_FLOAT32, PYCOLL_MIN, 0x80000000, 0, 0x80000000},
+    {PYCOLL_FLOAT32, PYCOLL_MAX, 0x80000000, 0, 0},
+    {PYCOLL_FLOAT32, PYCOLL_MIN, 0x7f800001, 0xff800000, 0x7fc00000},
+    {PYCOLL_FLOAT64, PYCOLL_PROD, 0x7ff0000000000000, 0, 0x7ff8000000000000},
+    {PYCOLL_FLOAT64, PYCOLL_MAX, 0xfff8000000000001, 0, 0x7ff8000000000000},
+    /* (1 + 2i)(3 + 4i) = -5 + 10i */
+    {PYCOLL_COMPLEX64, PYCOLL_PROD, 0x400000003f800000, 0x4080000040400000, 0x41200000c0a00000},
+    /* (x + xi)^2 has a real part of 0, unless a multiplication is fused with the subtraction. */
+    {PYCOLL_COMPLEX64, PYCOLL_PROD, 0x3f8000013f800001, 0x3f8000013f800001, 0x4000000200000000},
+};
+
+static void test_known_pairs(void) {
+    enum { COPIES = 131 }; /* enough for whole vectors and a tail */
+    for (size_t row = 0; row < sizeof known_pairs / sizeof *known_pairs; row++) {
+        pycoll_reduction reduction = {known_pairs[row].dtype, known_pairs[row].op, 2};
+        size_t bytes = pycoll_dtype_bytes(reduction.dtype);
+        char operands[2][COPIES * sizeof(uint64_t)], out[COPIES * sizeof(uint64_t)];
+        for (size_t i = 0; i < COPIES; i++) {
+            memcpy(operands[i % 2] + i * bytes, &known_pairs[row].left, bytes);
+            memcpy(operands[1 - i % 2] + i * bytes, &known_pairs[row].right, bytes);
+        }
+        const void *in[] = {operands[0], operands[1]};
+        pycoll_reduce(&reduction, out, PYCOLL_VALUE, in, 2, PYCOLL_VALUE, COPIES);
+        for (size_t i = 0; i < COPIES; i++) {
+            EXPECT(memcmp(out + i * bytes, &known_pairs[row].result, bytes) == 0,
+                   "known pair %zu is wrong at %zu", row, i);
+        }
+    }
+}
+
+/* Every finite value widens to what its fields say, and the floats around each tie round right. */
+static void test_conversions(pycoll_dtype dtype, int fraction_bits, int bias) {
+    enum { VALUES = 0x8000 };
+    static uint16_t values[VALUES], rounded[VALUES];
+    static float wide[VALUES], near[VALUES];
+    const pycoll_reduction sum = {dtype, PYCOLL_SUM, 1};
+    const size_t finite = (size_t)(2 * bias + 1) << fraction_bits;
+    const char *name = pycoll_dtype_name(dtype);
+
+    for (size_t i = 0; i < finite; i++) {
+        values[i] = (uint16_t)i;
+    }
+    pycoll_reduce(&sum, wide, PYCOLL_PARTIAL, (const void *[]){values}, 1, PYCOLL_VALUE, finite);
+    for (size_t i = 0; i < finite; i++) {
+        int one = 1 << fraction_bits, exponent = (int)i / one, fraction = (int)i % one;
+        double expected = exponent == 0 ? ldexp(fraction, 1 - bias - fraction_bits)
+                                        : ldexp(one + fraction, exponent - bias - fraction_bits);
+        EXPECT(wide[i] == expected, "%s %#zx widens to %a", name, i, wide[i]);
+    }
+    for (int side = -1; side <= 1; side++) {
+        for (size_t i = 0; i < finite; i++) {
+            float gap = i + 1 < finite ? wide[i + 1] - wide[i] : wide[i] - wide[i - 1];
+            float tie = wide[i] + gap / 2;
+            near[i] = side == 0 ? -tie : -nextafterf(tie, (float)side * INFINITY);
+        }
+        pycoll_reduce(&sum, rounded, PYCOLL_VALUE, (const void *[]){near}, 1, PYCOLL_PARTIAL,
+                      finite);
+        for (size_t i = 0; i < finite; i++) {
+            size_t expected = i + (side == 0 ? i % 2 : side > 0);
+            EXPECT(rounded[i] == (expected | 0x8000), "%a rounds to %s %#x", near[i], name,
+                   rounded[i]);
+        }
+    }
+}
+
+static void test_many_inputs(void) {
+    /* 256 + 1 + 1 is 258 in bfloat16 only if it is rounded once. */
+    uint16_t big = 0x4380, one = 0x3f80, total = 0;
+    pycoll_reduce(&(pycoll_reduction){PYCOLL_BFLOAT16, PYCOLL_SUM, 3}, &total, PYCOLL_VALUE,
+                  (const void *[]){&big, &one, &one}, 3, PYCOLL_VALUE, 1);
+    EXPECT(total == 0x4381, "256 + 1 + 1 gave %#x", total);
+
+    float large = 1e30F, opposite = -1e30F, small = 1, sum = 0;
+    pycoll_reduce(&(pycoll_reduction){PYCOLL_FLOAT32, PYCOLL_SUM, 3}, &sum, PYCOLL_VALUE,
+                  (const void *[]){&large, &opposite, &small}, 3, PYCOLL_VALUE, 1);
+    EXPECT(sum == 1, "inputs were not added from the left");
+
+    double most = DBL_MAX, mean = 0;
+    pycoll_reduce(&(pycoll_reduction){PYCOLL_FLOAT64, PYCOLL_AVG, 3}, &mean, PYCOLL_VALUE,
+                  (const void *[]){&most, &most, &most}, 3, PYCOLL_VALUE, 1);
+    EXPECT(mean <= most && mean >= nextafter(most, 0), "the mean of DBL_MAX is %a", mean);
+}
+
+/* Random words, of which a quarter are extreme and, for floats, half are close to 1. */
+static void fill(unsigned char *array, size_t bytes, pycoll_dtype dtype, size_t element_bytes) {
+    size_t word_bytes = dtype >= PYCOLL_COMPLEX64 ? element_bytes / 2 : element_bytes;
+    uint64_t sign = UINT64_C(1) << (8 * word_bytes - 1);
+    int fraction_bits = word_bytes == 8 ? 52 : word_bytes == 4 ? 23 : 7;
+    fraction_bits = word_bytes == 2 && dtype == PYCOLL_FLOAT16 ? 10 : fraction_bits;
+    uint64_t fraction = (UINT64_C(1) << fraction_bits) - 1, infinity = (sign - 1) & ~fraction;
+    const uint64_t extremes[] = {0, 0, 1, fraction, infinity - 1, infinity, infinity + 1, sign - 1};
+
+    for (size_t at = 0; at < bytes; at += word_bytes) {
+        uint64_t word = random_bits(), kind = random_bits() % 32;
+        if (kind < 8) {
+            word = extremes[kind] | (word & sign);
+        } else if (kind < 24 && dtype >= PYCOLL_FLOAT16) {
+            word = (word & (sign | fraction)) | (infinity >> 1 & ~fraction);
+        }
+        memcpy(array + at, &word, word_bytes);
+    }
+}
+
+typedef struct {
+    pycoll_reduction reduction;
+    pycoll_form in_form, out_form;
+    size_t inputs, count;
+} trial;
+
+static size_t element_bytes(const trial *t, pycoll_form form) {
+    return form == PYCOLL_VALUE ? pycoll_dtype_bytes(t->reduction.dtype)
+                                : pycoll_partial_bytes(t->reduction.dtype, t->reduction.op);
+}
+
+static void expect_equal(const trial *t, const char *how, const void *got, const void *expected,
+                         size_t bytes) {
+    EXPECT(memcmp(got, expected, bytes) == 0, "%s %s of %zu x %zu, form %d to %d, %s",
+           pycoll_dtype_name(t->reduction.dtype), pycoll_op_name(t->reduction.op), t->inputs,
+           t->count, t->in_form, t->out_form, how);
+}
+
+/* What kernels.h promises, spelt out: change form, combine two at a time, change form. */
+static void reduce_step_by_step(const trial *t, void *out, void *const *arrays) {
+    static unsigned char running[ARRAY_BYTES], next[ARRAY_BYTES];
+    const pycoll_reduction *r = &t->reduction;
+    pycoll_kernel_select("scalar");
+    if (t->inputs == 1) {
+        pycoll_reduce(r, out, t->out_form, (const void *[]){arrays[0]}, 1, t->in_form, t->count);
+        return;
+    }
+    pycoll_reduce(r, running, PYCOLL_PARTIAL, (const void *[]){arrays[0]}, 1, t->in_form, t->count);
+    for (size_t i = 1; i < t->inputs; i++) {
+        pycoll_reduce(r, next, PYCOLL_PARTIAL, (const void *[]){arrays[i]}, 1, t->in_form,
+                      t->count);
+        /* Swapped, since every op is commutative bit for bit. */
+        pycoll_reduce(r, running, PYCOLL_PARTIAL, (const void *[]){next, running}, 2,
+                      PYCOLL_PARTIAL, t->count);
+    }
+    pycoll_reduce(r, out, t->out_form, (const void *[]){running}, 1, PYCOLL_PARTIAL, t->count);
+}
+
+static void run_trial(const trial *t, const char *set) {
+    static unsigned char storage[MOST_INPUTS + 1][ARRAY_BYTES + 2 * GUARD_BYTES];
+    static unsigned char expected[ARRAY_BYTES + GUARD_BYTES];
+    size_t in_bytes = t->count * element_bytes(t, t->in_form);
+    size_t out_bytes = t->count * element_bytes(t, t->out_form);
+    void *arrays[MOST_INPUTS];
+    const void *const *in = (const void *const *)arrays;
+
+    for (size_t i = 0; i < t->inputs; i++) {
+        arrays[i] = storage[i] + random_bits() % GUARD_BYTES;
+        memset(arrays[i], UNTOUCHED, in_bytes + GUARD_BYTES);
+        fill(arrays[i], in_bytes, t->reduction.dtype, element_bytes(t, t->in_form));
+    }
+    unsigned char *out = storage[MOST_INPUTS] + random_bits() % GUARD_BYTES;
+    memset(out, UNTOUCHED, out_bytes + GUARD_BYTES);
+    memset(expected, UNTOUCHED, out_bytes + GUARD_BYTES);
+    reduce_step_by_step(t, expected, arrays);
+
+    pycoll_kernel_select(set);
+    pycoll_reduce(&t->reduction, out, t->out_form, in, t->inputs, t->in_form, t->count);
+    expect_equal(t, "out of place", out, expected, out_bytes + GUARD_BYTES);
+    if (in_bytes == out_bytes) {
+        void *target = arrays[random_bits() % t->inputs];
+        memcpy(out, target, in_bytes);
+        pycoll_reduce(&t->reduction, target, t->out_form, in, t->inputs, t->in_form, t->count);
+        expect_equal(t, "in place", target, expected, out_bytes + GUARD_BYTES);
+        memcpy(target, out, in_bytes);
+    }
+    if (t->in_form == PYCOLL_VALUE && t->out_form == PYCOLL_VALUE) {
+        pycoll_reduce_to_all(&t->reduction, arrays, t->inputs, t->count);
+        for (size_t i = 0; i < t->inputs; i++) {
+            expect_equal(t, "to all", arrays[i], expected, out_bytes + GUARD_BYTES);
+        }
+    }
+}
+
+static void test_against_reference(const char *set, pycoll_dtype dtype, pycoll_op op) {
+    const size_t most = ARRAY_BYTES / pycoll_partial_bytes(dtype, op);
+    const size_t shapes[][2] = {{1, 0},   {1, 131}, {2, 0}, {2, 1},   {2, 31},  {2, 128},
+                                {2, 777}, {3, 0},   {3, 5}, {4, 131}, {5, 257}, {3, most}};
+    for (int forms = 0; forms < (pycoll_has_partial_form(dtype, op) ? 4 : 1); forms++) {
+        for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
+            trial t = {{dtype, op, 1 + (int)(random_bits() % 12)},
+                       (pycoll_form)(forms / 2),
+                       (pycoll_form)(forms % 2),
+                       shapes[i][0],
+                       shapes[i][1]};
+            run_trial(&t, set);
+        }
+    }
+}
+
+int main(int argc, char **argv) {
+    static const char *const sets[] = {"scalar", "avx2", "avx512", "neon", "sve"};
+    EXPECT(argc < 2 || strcmp(pycoll_kernel_name(), argv[1]) == 0, "expected %s", argv[1]);
+    EXPECT(!pycoll_kernel_select("mmx"), "an unknown set was accepted");
+
+    for (size_t i = 0; i < sizeof sets / sizeof *sets; i++) {
+        if (!pycoll_kernel_select(sets[i])) {
+            continue;
+        }
+        test_known_pairs();
+        test_conversions(PYCOLL_FLOAT16, 10, 15);
+        test_conversions(PYCOLL_BFLOAT16, 7, 127);
+        test_many_inputs();
+        for (int dtype = 0; dtype < PYCOLL_DTYPES; dtype++) {
+            for (int op = 0; op < PYCOLL_OPS; op++) {
+                if (pycoll_op_applies((pycoll_dtype)dtype, (pycoll_op)op)) {
+                    test_against_reference(sets[i], (pycoll_dtype)dtype, (pycoll_op)op);
+                }
+            }
+        }
+        printf("%s: %d failures so far\n", sets[i], failures);
+    }
+    return failures != 0;
+}

@@ -1,0 +1,67 @@
+import argparse
+import sys
+
+import pytest
+
+from pycoll._cli import _common
+
+
+@pytest.mark.parametrize(
+    ("text", "nbytes"),
+    [
+        ("0", 0),
+        ("8B", 8),
+        ("1048576", 2**20),
+        ("4k", 4096),
+        ("4kB", 4000),
+        ("64MiB", 2**26),
+        (" 1.5 gib", 3 * 2**29),
+    ],
+)
+def test_sizes_read_as_people_write_them(text, nbytes):
+    assert _common.size(text) == nbytes
+
+
+@pytest.mark.parametrize("text", ["", "-1", "k", "1.5", "4 bits", "1e3", "4iB", "9999999T"])
+def test_a_bad_size_is_quoted_in_its_error(text):
+    with pytest.raises(argparse.ArgumentTypeError, match=repr(text)):
+        _common.size(text)
+
+
+def test_quantities_take_the_nearest_unit():
+    assert [_common.format_bytes(n) for n in (8, 1023, 3 * 2**19)] == ["8 B", "1023 B", "1.5 MiB"]
+    assert [_common.format_seconds(s) for s in (1.234e-6, 0.0009999, 4000)] == [
+        "1.23 us",
+        "1 ms",
+        "4,000 s",
+    ]
+
+
+def test_a_table_aligns_names_left_and_numbers_right():
+    table = _common.format_table(["name", "n"], [["a", 100], ["longer", 2]], left=1)
+    assert table.splitlines() == ["name      n", "a       100", "longer    2"]
+
+
+def test_a_replaced_file_keeps_its_mode_and_its_links(tmp_path):
+    script, link = tmp_path / "job.sh", tmp_path / "link"
+    script.write_text("old")
+    script.chmod(0o750)
+    link.symlink_to(script)
+
+    _common.write_atomically(link, "new")
+
+    assert (script.read_text(), script.stat().st_mode & 0o777) == ("new", 0o750)
+    assert sorted(tmp_path.iterdir()) == [script, link]
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [("a.txt", "must end in .png"), ("no/a.png", "not a folder"), ("a.png", "pip install")],
+)
+def test_a_plot_that_cannot_be_drawn_is_refused_at_once(path, message, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    parser = argparse.ArgumentParser()
+    _common.add_plot_argument(parser, "it", "it.png")
+    with pytest.raises(SystemExit):
+        parser.parse_args(["--plot", path])
+    assert message in capsys.readouterr().err
