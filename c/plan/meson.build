@@ -1,0 +1,16 @@
+core_sources += files(
+    'call.c',
+    'cost.c',
+    'cursor.c',
+    'direct.c',
+    'local.c',
+    'machine.c',
+    'pairs.c',
+    'phase.c',
+    'program.c',
+    'ring.c',
+    'select.c',
+    'swing.c',
+    'tiling.c',
+    'tree.c',
+)

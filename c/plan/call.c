@@ -1,0 +1,55 @@
+#include "plan/call.h"
+
+#include "kernels/kernels.h"
+
+const char *pycoll_collective_name(pycoll_collective collective) {
+    static const char *const names[PYCOLL_COLLECTIVES] = {
+        "allreduce", "reduce_scatter", "allgather", "broadcast", "reduce",
+        "gather",    "scatter",        "alltoall",  "barrier",   "Group",
+        "empty",     "rejected call",  "close",     "send",      "recv"};
+    return names[collective];
+}
+
+const char *pycoll_algorithm_name(pycoll_algorithm algorithm) {
+    static const char *const names[PYCOLL_ALGORITHMS] = {"auto", "ring", "torus", "swing", "mpi"};
+    return names[algorithm];
+}
+
+bool pycoll_call_reduces(const pycoll_call *call) {
+    return call->collective == PYCOLL_ALLREDUCE || call->collective == PYCOLL_REDUCE_SCATTER ||
+           call->collective == PYCOLL_REDUCE;
+}
+
+bool pycoll_call_has_root(const pycoll_call *call) {
+    return call->collective == PYCOLL_BROADCAST || call->collective == PYCOLL_REDUCE ||
+           call->collective == PYCOLL_GATHER || call->collective == PYCOLL_SCATTER;
+}
+
+void pycoll_call_describe(const pycoll_call *call, pycoll_text *text) {
+    pycoll_collective collective = call->collective;
+    pycoll_append(text, "%s", pycoll_collective_name(collective));
+    if (collective == PYCOLL_REJECTED)
+        return;
+    if (collective == PYCOLL_BARRIER || collective == PYCOLL_CREATE || collective == PYCOLL_CLOSE) {
+        pycoll_append(text, "()");
+        return;
+    }
+    bool uneven = collective == PYCOLL_ALLTOALL && call->root < 0;
+    pycoll_append(text, "(%s=%zu, dtype=%s", uneven ? "splits, row" : "count", call->count,
+                  pycoll_dtype_name(call->dtype));
+    if (pycoll_call_reduces(call))
+        pycoll_append(text, ", op=%s", pycoll_op_name(call->op));
+    if (pycoll_call_has_root(call))
+        pycoll_append(text, ", root=%d", call->root);
+    if (collective >= PYCOLL_SEND && call->root >= 0)
+        pycoll_append(text, ", %s=%d", collective == PYCOLL_SEND ? "dest" : "source", call->root);
+    if (call->algorithm != PYCOLL_AUTO)
+        pycoll_append(text, ", algorithm=%s", pycoll_algorithm_name(call->algorithm));
+    pycoll_append(text, ")");
+}
+
+bool pycoll_calls_equal(const pycoll_call *call, const pycoll_call *other) {
+    return call->count == other->count && call->collective == other->collective &&
+           call->dtype == other->dtype && call->op == other->op &&
+           call->algorithm == other->algorithm && call->root == other->root;
+}

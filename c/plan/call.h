@@ -1,0 +1,50 @@
+/* What all ranks of a group must agree on in one collective. */
+#ifndef PYCOLL_CALL_H
+#define PYCOLL_CALL_H
+
+#include "support/report.h"
+
+typedef enum {
+    PYCOLL_ALLREDUCE,
+    PYCOLL_REDUCE_SCATTER,
+    PYCOLL_ALLGATHER,
+    PYCOLL_BROADCAST,
+    PYCOLL_REDUCE,
+    PYCOLL_GATHER,
+    PYCOLL_SCATTER,
+    PYCOLL_ALLTOALL,
+    PYCOLL_BARRIER,
+    /* These move no data, but take their turn so that a rank out of step is noticed. */
+    PYCOLL_CREATE,
+    PYCOLL_EMPTY,
+    PYCOLL_REJECTED,
+    PYCOLL_CLOSE,
+    /* Between two ranks: `root` is the other one. */
+    PYCOLL_SEND,
+    PYCOLL_RECV
+} pycoll_collective;
+
+enum { PYCOLL_COLLECTIVES = PYCOLL_RECV + 1, PYCOLL_ALGORITHMS = PYCOLL_MPI + 1 };
+
+typedef struct {
+    pycoll_collective collective;
+    pycoll_dtype dtype;
+    pycoll_op op;
+    pycoll_algorithm algorithm;
+    int root;
+    /* Where a buffer has a part for each rank, the elements in one part. An alltoall with uneven
+     * parts gives the elements in one row instead, and sets `root` to -1. */
+    size_t count;
+} pycoll_call;
+
+const char *pycoll_collective_name(pycoll_collective collective);
+const char *pycoll_algorithm_name(pycoll_algorithm algorithm);
+bool pycoll_call_reduces(const pycoll_call *call);
+bool pycoll_call_has_root(const pycoll_call *call);
+
+/* Append, for example, "allreduce(count=8, dtype=float32, op=sum)". */
+void pycoll_call_describe(const pycoll_call *call, pycoll_text *text);
+
+bool pycoll_calls_equal(const pycoll_call *call, const pycoll_call *other);
+
+#endif

@@ -1,0 +1,79 @@
+/* Walking a strand's tiles, phases and steps, and the room that those need. */
+#include "plan/phase.h"
+
+void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int strand) {
+    const pycoll_schedule *schedule = plan->schedule;
+    int turn = strand / schedule->lanes;
+    cursor->plan = plan;
+    cursor->lane = &schedule->lane[strand % schedule->lanes];
+    cursor->rest = pycoll_part(cursor->lane->range, schedule->window, turn);
+    cursor->next_tile = schedule->tile;
+    /* First tiles of different sizes put a lane's strands out of step, so that some spread while
+     * others fold. */
+    if (schedule->window > 1 && cursor->rest.count > schedule->tile)
+        cursor->next_tile =
+            pycoll_ceil_div(schedule->tile * (size_t)(turn + 1), (size_t)schedule->window);
+    cursor->phases = cursor->phase = 0;
+}
+
+static bool next_tile(pycoll_cursor *cursor) {
+    pycoll_range tile = pycoll_piece(cursor->rest, cursor->next_tile, 0);
+    if (tile.count == 0)
+        return false;
+    cursor->rest = (pycoll_range){tile.begin + tile.count, cursor->rest.count - tile.count};
+    cursor->next_tile = cursor->plan->schedule->tile;
+    cursor->phase = 0;
+    cursor->index = 0;
+    pycoll_lay_tile(cursor, tile);
+    return true;
+}
+
+bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step) {
+    while (cursor->phase < cursor->phases || next_tile(cursor)) {
+        const pycoll_phase *phase = &cursor->program[cursor->phase];
+        if (cursor->index == phase->steps) {
+            cursor->phase++;
+            cursor->index = 0;
+            continue;
+        }
+        size_t index = cursor->index++;
+        step->action = phase->action;
+        step->from = phase->from;
+        step->to = phase->to;
+        step->within_node = phase->row.within_node;
+        step->overwrites_sends = phase->symmetric;
+        step->sends = step->receives = 0;
+        phase->spread(phase, phase->action == PYCOLL_FOLD ? phase->steps - 1 - index : index, step);
+        if (step->sends > 0 || step->receives > 0 || step->within_node)
+            return true;
+    }
+    return false;
+}
+
+pycoll_scratch pycoll_plan_scratch(const pycoll_plan *plan) {
+    const pycoll_schedule *schedule = plan->schedule;
+    size_t ranks = (size_t)plan->setup->embedding->ranks;
+    pycoll_scratch scratch = {0, 0};
+    pycoll_cursor cursor;
+
+    if (pycoll_is_staged(plan->setup, &plan->call, schedule) || (size_t)plan->rank >= ranks)
+        scratch.stage_bytes = schedule->tile * (pycoll_has_parts(&plan->call) ? ranks : 1) *
+                              pycoll_unit_bytes(&plan->call, PYCOLL_STAGE);
+    /* No part of a smaller tile is larger than the same part of the largest. */
+    for (int lane = 0; lane < schedule->lanes; lane++) {
+        pycoll_cursor_start(&cursor, plan, lane);
+        pycoll_lay_tile(&cursor, (pycoll_range){0, schedule->tile});
+        for (const pycoll_phase *phase = cursor.program; phase < cursor.program + cursor.phases;
+             phase++)
+            if (phase->action == PYCOLL_FOLD)
+                scratch.inbox_bytes =
+                    pycoll_max(scratch.inbox_bytes,
+                               phase->inbox * pycoll_unit_bytes(&plan->call, phase->from));
+    }
+    return scratch;
+}
+
+int pycoll_step_capacity(const pycoll_setup *setup) {
+    int capacity = 16 + setup->embedding->most_local + setup->aggregators;
+    return setup->aggregators > 0 ? capacity + setup->embedding->nodes : capacity;
+}

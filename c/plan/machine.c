@@ -1,0 +1,27 @@
+#include "plan/machine.h"
+
+#include "support/hash.h"
+
+#include <string.h>
+
+void pycoll_machine_fugaku(pycoll_machine *machine) {
+    *machine = (pycoll_machine){.latency_s = 1.6e-6,
+                                .message_s = 0.8e-6,
+                                .hop_s = 0.08e-6,
+                                .rendezvous_s = 5.2e-6,
+                                .link_bytes_per_s = 6.35e9,
+                                .links_at_once = 6,
+                                .add_bytes_per_s = 20e9,
+                                .node_latency_s = 0.4e-6,
+                                .node_bytes_per_s = 20e9,
+                                .eager_bytes = 38896};
+}
+
+uint64_t pycoll_machine_hash(const pycoll_machine *machine) {
+    /* Every field takes eight bytes, so there is no padding to skip. */
+    uint64_t words[sizeof *machine / sizeof(uint64_t)], hash = 0;
+    memcpy(words, machine, sizeof words);
+    for (size_t at = 0; at < sizeof words / sizeof *words; at++)
+        hash = pycoll_mix(hash, words[at]);
+    return hash;
+}

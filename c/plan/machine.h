@@ -1,0 +1,28 @@
+/* The figures that the cost model works from. */
+#ifndef PYCOLL_MACHINE_H
+#define PYCOLL_MACHINE_H
+
+#include "pycoll.h"
+
+#include <stdint.h>
+
+typedef struct {
+    double latency_s;        /* a short message to a neighbour, from send to receipt */
+    double message_s;        /* the part of that which occupies the two cores */
+    double hop_s;            /* each further hop */
+    double rendezvous_s;     /* extra latency above `eager_bytes` */
+    double link_bytes_per_s; /* one way */
+    double links_at_once;    /* that one node really drives */
+    double add_bytes_per_s;  /* of one operand, on one core */
+    double node_latency_s;   /* one round through shared memory */
+    double node_bytes_per_s; /* one core's copy through shared memory */
+    size_t eager_bytes;
+    size_t chunk_bytes; /* the best message size for a pipeline; 0 if not measured */
+} pycoll_machine;
+
+/* Fugaku's published figures, which are also the default. */
+void pycoll_machine_fugaku(pycoll_machine *machine);
+
+uint64_t pycoll_machine_hash(const pycoll_machine *machine);
+
+#endif

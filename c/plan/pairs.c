@@ -1,0 +1,51 @@
+/* Gather, scatter and alltoall: each part goes straight to its receiver, by whatever route the
+ * network takes. A few partners at a time, so that no rank is swamped. */
+#include "plan/phase.h"
+
+enum { PARTNERS_AT_ONCE = 8 };
+
+/* The part of `buffer` that goes to, or comes from, `peer`. */
+static pycoll_range part_for(const pycoll_plan *plan, pycoll_buffer buffer, int peer) {
+    const size_t *offsets = buffer == PYCOLL_IN ? plan->in_offsets : plan->out_offsets;
+    if (offsets)
+        return (pycoll_range){offsets[peer], offsets[peer + 1] - offsets[peer]};
+
+    size_t bytes = pycoll_units(&plan->call);
+    pycoll_range indexed = {(size_t)peer * bytes, bytes};
+    if (plan->call.collective == PYCOLL_ALLTOALL)
+        return indexed;
+    if ((plan->call.collective == PYCOLL_SCATTER) == (buffer == PYCOLL_IN))
+        return plan->rank == plan->call.root ? indexed : (pycoll_range){0, 0};
+    return (pycoll_range){0, peer == plan->call.root ? bytes : 0};
+}
+
+static void swap_parts(const pycoll_phase *phase, size_t index, pycoll_step *step) {
+    const pycoll_plan *plan = phase->plan;
+    int ranks = plan->setup->embedding->ranks;
+    size_t pieces = phase->as.parts.piece, piece = index % pieces;
+    int first = (int)(index / pieces) * PARTNERS_AT_ONCE;
+
+    for (int shift = first; shift < ranks && shift < first + PARTNERS_AT_ONCE; shift++) {
+        int to = (plan->rank + shift) % ranks, from = (plan->rank + ranks - shift) % ranks;
+        pycoll_range given =
+            pycoll_piece(part_for(plan, PYCOLL_IN, to), PYCOLL_MAX_MESSAGE_BYTES, piece);
+        pycoll_range taken =
+            pycoll_piece(part_for(plan, PYCOLL_OUT, from), PYCOLL_MAX_MESSAGE_BYTES, piece);
+        if (shift > 0)
+            pycoll_give(phase, step, to, given, 0);
+        pycoll_take(phase, step, from, taken, given.begin, false);
+    }
+}
+
+void pycoll_lay_pairs(pycoll_route *route) {
+    const pycoll_plan *plan = route->plan;
+    int ranks = plan->setup->embedding->ranks;
+    size_t largest = 0;
+    for (int peer = 0; peer < ranks; peer++)
+        largest = pycoll_max(largest, pycoll_max(part_for(plan, PYCOLL_IN, peer).count,
+                                                 part_for(plan, PYCOLL_OUT, peer).count));
+
+    pycoll_phase *phase = pycoll_lay(route, swap_parts, route->range);
+    phase->as.parts.piece = pycoll_ceil_div(largest, PYCOLL_MAX_MESSAGE_BYTES);
+    phase->steps = phase->as.parts.piece * pycoll_ceil_div((size_t)ranks, PARTNERS_AT_ONCE);
+}

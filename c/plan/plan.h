@@ -1,0 +1,208 @@
+/* The planner: from a call to the steps that one rank takes.
+ *
+ * The vector is shared among *lanes*, each with its own way through the network, and a lane's part
+ * among a few *strands*. A strand takes its part one *tile* at a time through a list of *phases*,
+ * each a run of *steps*. Strands never wait for each other, so while one adds, the others keep the
+ * links busy. Steps are computed when needed; nothing is stored per step. */
+#ifndef PYCOLL_PLAN_H
+#define PYCOLL_PLAN_H
+
+#include "kernels/kernels.h"
+#include "plan/call.h"
+#include "plan/machine.h"
+#include "topology/embedding.h"
+
+enum {
+    PYCOLL_MAX_LANES = 2 * PYCOLL_MAX_AXES,
+    PYCOLL_MAX_STRANDS = 60,
+    PYCOLL_MAX_PHASES = 72,
+    PYCOLL_MAX_CANDIDATES = 16,
+    PYCOLL_MAX_DIRECT = 8, /* the longest axis on which swing sends to all nodes in one step */
+    PYCOLL_SCRATCH_BYTES = 24 << 20,   /* for all strands, unless one element per rank takes more */
+    PYCOLL_MAX_MESSAGE_BYTES = 1 << 30 /* MPI counts are ints */
+};
+
+typedef struct {
+    size_t begin, count;
+} pycoll_range;
+
+/* Part `index` of `parts`. The first parts take the remainder. */
+pycoll_range pycoll_part(pycoll_range range, int parts, int index);
+
+/* What plans depend on besides the call. Equal on all ranks of a group. */
+typedef struct {
+    const pycoll_embedding *embedding;
+    pycoll_machine machine;
+    size_t chunk_bytes; /* 0 lets the planner choose */
+    bool strict;
+    int aggregators; /* further ranks, numbered after the embedding's, that add for the others */
+} pycoll_setup;
+
+typedef enum {
+    PYCOLL_BY_RING,
+    PYCOLL_BY_TORUS,
+    PYCOLL_BY_TREE,
+    PYCOLL_BY_SWING_BANDWIDTH,
+    PYCOLL_BY_SWING_LATENCY,
+    PYCOLL_BY_NODE,         /* one node: each rank finishes a part */
+    PYCOLL_BY_NODE_AT_ONCE, /* one node: each rank adds everything */
+    PYCOLL_BY_AGGREGATORS,
+    PYCOLL_BY_PAIRS, /* gather, scatter and alltoall: straight to the receiver */
+    PYCOLL_BY_MPI
+} pycoll_method;
+
+typedef struct {
+    int first_axis;
+    int direction; /* +1 or -1 */
+    pycoll_range range;
+} pycoll_lane;
+
+/* How a call will run. Equal on all ranks.
+ *
+ * Ranges count elements if the call reduces, else bytes. For reduce_scatter and allgather they lie
+ * within one rank's part, and a tile is the same range of every rank's part. */
+typedef struct {
+    pycoll_method method;
+    bool flat; /* swing only: take the nodes as one row, not axis by axis */
+    int lanes;
+    pycoll_lane lane[PYCOLL_MAX_LANES];
+    int window;     /* strands per lane */
+    size_t tile;    /* the largest tile */
+    size_t chunk;   /* the size of a message down a tree or a chain */
+    double seconds; /* as modelled */
+} pycoll_schedule;
+
+const char *pycoll_method_name(pycoll_method method);
+
+/* Every schedule that the call's algorithm allows, tiled and priced. Returns their number. */
+int pycoll_candidates(const pycoll_setup *setup, const pycoll_call *call,
+                      pycoll_schedule candidates[PYCOLL_MAX_CANDIDATES]);
+
+/* The cheapest of those. Fails if `strict` rules them all out. `call->count` must not be 0. */
+pycoll_status pycoll_select(const pycoll_setup *setup, const pycoll_call *call,
+                            pycoll_schedule *schedule);
+
+/* Whether every MPI library's own allreduce gives the results that pycoll promises. */
+bool pycoll_mpi_is_exact(pycoll_dtype dtype, pycoll_op op);
+
+/* One rank's view of a scheduled call. */
+typedef struct {
+    const pycoll_setup *setup;
+    const pycoll_schedule *schedule;
+    pycoll_call call;
+    int rank;
+    /* An uneven alltoall only: where each rank's part starts, in bytes, and then the end. */
+    const size_t *in_offsets, *out_offsets;
+} pycoll_plan;
+
+/* The stage is a strand's own copy of its tile. If the call reduces, it holds partial results,
+ * and the other two hold values. An aggregator's output is its stage's memory. */
+typedef enum { PYCOLL_IN, PYCOLL_OUT, PYCOLL_STAGE } pycoll_buffer;
+
+enum { PYCOLL_BUFFERS = PYCOLL_STAGE + 1 };
+
+/* The bytes in one unit of the offsets and counts of `buffer`. */
+size_t pycoll_unit_bytes(const pycoll_call *call, pycoll_buffer buffer);
+
+typedef struct {
+    size_t stage_bytes;
+    size_t inbox_bytes; /* for the messages that one step folds */
+} pycoll_scratch;
+
+/* What each strand needs. */
+pycoll_scratch pycoll_plan_scratch(const pycoll_plan *plan);
+
+typedef enum { PYCOLL_COPY, PYCOLL_FOLD, PYCOLL_CLEAR } pycoll_action;
+
+typedef struct {
+    int peer;             /* in a receive, the rank itself stands for its own data */
+    pycoll_buffer buffer; /* where a send, or the rank's own data, is read */
+    size_t offset;        /* in `buffer` for a send, in the step's `to` for a receive */
+    size_t count;         /* never 0 */
+    size_t source;        /* own data: its offset in `buffer`; within a node: the slot's offset */
+} pycoll_transfer;
+
+/* All messages of a step start together, and the step acts once all have finished.
+ *
+ * COPY puts each receive in `to`. FOLD reduces each run of receives with the same offset, in
+ * order, into `to`. CLEAR zeroes each receive's range. Messages have the form of `from`. Between
+ * two ranks, the messages of one strand match in order. */
+typedef struct {
+    pycoll_action action;
+    pycoll_buffer from, to;
+    bool within_node;      /* every rank of the node takes this step, perhaps with no transfer */
+    bool overwrites_sends; /* a result goes where a send was read, if input and output are one */
+    int sends, receives;
+    pycoll_transfer *send, *receive; /* the caller's, each with room for pycoll_step_capacity() */
+} pycoll_step;
+
+int pycoll_step_capacity(const pycoll_setup *setup);
+
+/* What one rank publishes to its node in one step, at most; and the strands that may do so. */
+size_t pycoll_slot_bytes(const pycoll_setup *setup);
+int pycoll_most_strands(const pycoll_setup *setup);
+
+/* Some ranks in a row: those of one node, or one from each node along an axis. */
+typedef struct {
+    bool within_node;
+    const int *node_at; /* by cell; NULL if cells are nodes */
+    int first, stride;  /* cells, or within a node, indices of the embedding's `members` */
+    int local;          /* which rank of each node */
+    int length, position;
+} pycoll_row;
+
+typedef struct pycoll_phase pycoll_phase;
+
+/* A phase is written once, as it spreads data out. Run backwards, it folds the data together. */
+struct pycoll_phase {
+    void (*spread)(const pycoll_phase *phase, size_t index, pycoll_step *step);
+    const pycoll_plan *plan;
+    size_t steps;
+    pycoll_range range;
+    pycoll_range kept; /* what this rank has before spreading, or after folding */
+    size_t inbox;      /* the most units that one step folds */
+    bool combines;     /* whether folding writes `kept`, or leaves it where it was */
+    bool symmetric;    /* folding leaves everyone with the result, so nothing is spread */
+    pycoll_action action;
+    pycoll_buffer from, to;
+    size_t from_origin, to_origin; /* added to offsets */
+    pycoll_row row;
+    union {
+        int direction;
+        struct {
+            int peer;
+            pycoll_range taken;
+        } pair;
+        struct {
+            int owners, first_owner;
+            size_t piece;
+        } direct;
+        struct {
+            int parent, children;
+            int child[PYCOLL_MAX_CHILDREN + 1];
+        } tree;
+        struct {
+            const pycoll_lane *lane; /* NULL for rank order */
+            size_t piece;
+        } parts;
+    } as;
+};
+
+/* A strand's place in its plan. Its fields are the planner's own. */
+typedef struct {
+    const pycoll_plan *plan;
+    const pycoll_lane *lane;
+    pycoll_range rest;
+    size_t next_tile;
+    int phases, phase;
+    size_t index;
+    pycoll_phase program[PYCOLL_MAX_PHASES];
+} pycoll_cursor;
+
+/* Strands are numbered from 0 to lanes x window - 1. `plan` must outlive the cursor. */
+void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int strand);
+
+/* Fill in the next step, or return false at the end. */
+bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step);
+
+#endif

@@ -1,0 +1,124 @@
+/* Swing (De Sensi et al., NSDI 2024): pairs at distances 1, 1, 3, 5, 11, ... on each axis in turn.
+ * Not neighbour-only. The bandwidth form halves its range at each of log2(p) steps and then
+ * doubles it again; the latency form swaps the whole range log2(p) times. */
+#include "plan/phase.h"
+
+static void spread_to_partner(const pycoll_phase *phase, size_t index, pycoll_step *step) {
+    (void)index;
+    pycoll_keep(phase, step, phase->kept);
+    pycoll_give(phase, step, phase->as.pair.peer, phase->kept, 0);
+    pycoll_take(phase, step, phase->as.pair.peer, phase->as.pair.taken, 0, false);
+}
+
+static pycoll_phase *lay_pair(pycoll_route *route, int peer, pycoll_range kept,
+                              pycoll_range taken) {
+    pycoll_phase *phase = pycoll_lay(route, spread_to_partner, kept);
+    phase->as.pair.peer = peer;
+    phase->as.pair.taken = taken;
+    phase->inbox = kept.count;
+    return phase;
+}
+
+/* An axis cut down to a power of two: each of the first `spare` pairs of nodes acts as one. */
+typedef struct {
+    pycoll_row row;
+    int length, position, spare;
+    int rounds;
+    bool direct; /* short and no power of two: one step to all the others instead */
+} swing_axis;
+
+static int peer_at(const pycoll_route *route, const swing_axis *axis, int position) {
+    return pycoll_rank_at(route->plan, &axis->row,
+                          position < axis->spare ? 2 * position : position + axis->spare);
+}
+
+static swing_axis lay_shortening(pycoll_route *route, pycoll_row row) {
+    swing_axis axis = {.row = row, .length = 1};
+    for (; 2 * axis.length <= row.length; axis.length *= 2)
+        axis.rounds++;
+    axis.spare = row.length - axis.length;
+    if (axis.spare > 0 && row.length <= PYCOLL_MAX_DIRECT)
+        return (swing_axis){.row = row, .rounds = 1, .direct = true};
+
+    if (row.position >= 2 * axis.spare) {
+        axis.position = row.position - axis.spare;
+        return axis;
+    }
+    pycoll_range all = route->range, nothing = {all.begin, 0};
+    bool stays = row.position % 2 == 0;
+    lay_pair(route, pycoll_rank_at(route->plan, &row, row.position ^ 1), stays ? all : nothing,
+             stays ? nothing : all);
+    axis.position = row.position / 2;
+    return axis;
+}
+
+/* 1, -1, 3, -5, 11, ..., modulo 2^32. Even positions step by it, and odd ones against it. */
+static unsigned swing_distance(int round) {
+    unsigned distance = 1, term = 1;
+    while (round-- > 0) {
+        term *= (unsigned)-2;
+        distance += term;
+    }
+    return distance;
+}
+
+static unsigned swing_partner(unsigned position, int round) {
+    return position % 2 ? position - swing_distance(round) : position + swing_distance(round);
+}
+
+/* The half that a position keeps. All later partners must keep the same one: they are the
+ * positions whose even partner in the next round is the same modulo 2^(round + 2). */
+static int kept_half(unsigned position, int round, int rounds) {
+    if (round + 1 == rounds)
+        return (int)(position % 2);
+    unsigned even = position % 2 ? swing_partner(position, round + 1) : position;
+    return (int)(even >> (round + 1) & 1);
+}
+
+static void lay_round(pycoll_route *route, const swing_axis *axis, int round) {
+    const pycoll_plan *plan = route->plan;
+    bool halves = plan->schedule->method == PYCOLL_BY_SWING_BANDWIDTH;
+    pycoll_range range = route->range;
+
+    if (axis->direct) {
+        if (halves)
+            pycoll_lay_direct(route, axis->row, axis->row.length, 0);
+        else
+            pycoll_lay_all_at_once(route, axis->row);
+        return;
+    }
+    /* Lanes of the other direction see the axis in a mirror, and so use the other links. */
+    unsigned mirror = (unsigned)route->cursor->lane->direction, mask = (unsigned)axis->length - 1;
+    unsigned here = (unsigned)axis->position * mirror;
+    /* Past four nodes, swinging brackets a sum differently on each rank. That is harmless where one
+     * owner finishes each element; otherwise a butterfly keeps the bits equal. */
+    bool swings = halves || axis->length <= 4 || !pycoll_call_reduces(&plan->call) ||
+                  pycoll_op_is_associative(plan->call.dtype, plan->call.op);
+    unsigned partner = swings ? swing_partner(here, round) : here ^ 1U << round;
+    int peer = peer_at(route, axis, (int)(partner * mirror & mask));
+
+    if (halves) {
+        int half = kept_half(here, round, axis->rounds);
+        lay_pair(route, peer, pycoll_part(range, 2, half), pycoll_part(range, 2, 1 - half));
+    } else {
+        lay_pair(route, peer, range, range)->symmetric = true;
+    }
+}
+
+void pycoll_lay_swing(pycoll_route *route, const pycoll_grid *grid) {
+    swing_axis axes[PYCOLL_MAX_AXES];
+    int count = grid ? grid->axes : 1, rounds = 0;
+
+    for (int turn = 0; turn < count; turn++) {
+        int axis = (route->cursor->lane->first_axis + turn) % count;
+        axes[turn] = lay_shortening(route, grid ? pycoll_axis_row(route->plan, grid, axis)
+                                                : pycoll_flat_row(route->plan));
+        if (axes[turn].rounds > rounds)
+            rounds = axes[turn].rounds;
+    }
+    /* All axes take their short distances first, while the messages are still large. */
+    for (int round = 0; round < rounds; round++)
+        for (int turn = 0; turn < count; turn++)
+            if (round < axes[turn].rounds && route->range.count > 0)
+                lay_round(route, &axes[turn], round);
+}
