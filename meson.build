@@ -44,10 +44,10 @@ core_dep = declare_dependency(
 
 if get_option('python')
     python = import('python').find_installation(pure: false)
+    package_dir = python.get_install_dir() / 'pycoll'
     subdir('c/python')
 
     # pycoll/integrations is a link that lets a checkout be imported as it will be installed.
-    package_dir = python.get_install_dir() / 'pycoll'
     install_subdir(
         'pycoll',
         install_dir: package_dir,
@@ -57,6 +57,13 @@ if get_option('python')
         install_tag: 'python-runtime',
     )
     install_subdir('integrations', install_dir: package_dir, install_tag: 'python-runtime')
+    install_subdir(
+        'c',
+        install_dir: package_dir / '_c',
+        strip_directory: true,
+        exclude_directories: 'python',
+        install_tag: 'python-runtime',
+    )
 endif
 
 if get_option('tests')

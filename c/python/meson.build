@@ -19,3 +19,12 @@ extension = python.extension_module(
     install: true,
     subdir: 'pycoll',
 )
+
+# pycoll/_build.py takes the kernels from this when it compiles the rest with a site's mpicc.
+static_library(
+    'pycoll_core',
+    objects: core.extract_all_objects(recursive: true),
+    install: true,
+    install_dir: package_dir,
+    install_tag: 'python-runtime',
+)
