@@ -1,0 +1,16 @@
+#!/bin/bash
+# Train a small GPT under DeepSpeed.
+# From the top of the clone: pjsub -g GROUP jobs/fugaku/train_deepspeed.sh
+#PJM --name "pycoll-deepspeed"
+#PJM -L "rscgrp=small"
+#PJM -L "node=2x3x2:torus"
+#PJM -L "elapse=00:30:00"
+#PJM --mpi "max-proc-per-node=1"
+# Add the volume that holds the clone, as in /vol0003:/vol0004. Spack is on /vol0004.
+#PJM -x PJM_LLIO_GFSCACHE=/vol0004
+#PJM -j
+
+set -e
+cd "$PJM_O_WORKDIR"
+source jobs/fugaku/env.sh
+launch python examples/train_deepspeed.py --steps "$PYCOLL_JOBS_STEPS"

@@ -1,0 +1,17 @@
+#!/bin/bash
+# Measure the machine. Later jobs find the profile by themselves.
+# From the top of the clone: pjsub -g GROUP jobs/fugaku/tune.sh
+#PJM --name "pycoll-tune"
+#PJM -L "rscgrp=small"
+#PJM -L "node=4x6x4:torus"
+#PJM -L "elapse=00:20:00"
+#PJM --mpi "max-proc-per-node=1"
+# Add the volume that holds the clone, as in /vol0003:/vol0004. Spack is on /vol0004.
+#PJM -x PJM_LLIO_GFSCACHE=/vol0004
+#PJM -j
+
+set -e
+cd "$PJM_O_WORKDIR"
+source jobs/fugaku/env.sh
+unset PYCOLL_PROFILE
+launch pycoll tune -o "$work/profile.json" "$@"
