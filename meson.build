@@ -66,6 +66,4 @@ if get_option('python')
     )
 endif
 
-if get_option('tests')
-    subdir('tests/c')
-endif
+subdir('tests/c')

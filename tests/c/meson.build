@@ -7,6 +7,7 @@ foreach name : c_tests
     program = executable(
         f'test_@name@',
         f'test_@name@.c',
+        c_args: '-UNDEBUG',
         dependencies: core_dep,
         build_by_default: false,
     )

@@ -12,11 +12,20 @@ from harness.environment import IN_A_BATCH, seed_hypothesis
 
 
 def pytest_configure(config):
-    config.addinivalue_line(
-        "markers", "ranks(n, env=None, timeout_s=120): run on each of n MPI ranks"
-    )
+    for marker in (
+        "ranks(n, env=None, timeout_s=120): run on each of n MPI ranks",
+        "mpi: set on every test that may start ranks",
+        "unsanitized: too large or too slow for `make sanitize`",
+    ):
+        config.addinivalue_line("markers", marker)
     if IN_A_BATCH not in os.environ and importlib.util.find_spec("hypothesis"):
         seed_hypothesis()
+
+
+def pytest_itemcollected(item):
+    names = {*item.fixturenames, *vars(item.module)}
+    if item.get_closest_marker("ranks") or names & {"launch", "Job"}:
+        item.add_marker("mpi")
 
 
 class CaseOnRanks(pytest.Item):
