@@ -4,11 +4,15 @@
 
 #include <string.h>
 
+/* Message costs follow RIKEN's published ping-pong times. What Sendrecv takes beyond a ping-pong is
+ * the part that cannot overlap, and is charged to the cores. */
 void pycoll_machine_fugaku(pycoll_machine *machine) {
-    *machine = (pycoll_machine){.latency_s = 1.6e-6,
-                                .message_s = 0.8e-6,
+    *machine = (pycoll_machine){.latency_s = 1.05e-6,
+                                .message_s = 0.55e-6,
                                 .hop_s = 0.08e-6,
-                                .rendezvous_s = 5.2e-6,
+                                .rendezvous_s = 5.75e-6,
+                                .rendezvous_core_s = 0.95e-6,
+                                .eager_bytes_per_s = 5.3e9,
                                 .link_bytes_per_s = 6.35e9,
                                 .links_at_once = 6,
                                 .add_bytes_per_s = 20e9,

@@ -7,21 +7,33 @@
 #include <stdint.h>
 
 typedef struct {
-    double latency_s;        /* a short message to a neighbour, from send to receipt */
-    double message_s;        /* the part of that which occupies the two cores */
-    double hop_s;            /* each further hop */
-    double rendezvous_s;     /* extra latency above `eager_bytes` */
-    double link_bytes_per_s; /* one way */
-    double links_at_once;    /* that one node really drives */
-    double add_bytes_per_s;  /* of one operand, on one core */
-    double node_latency_s;   /* one round through shared memory */
-    double node_bytes_per_s; /* one core's copy through shared memory */
+    double latency_s;         /* an empty message to a neighbour, from send to receipt */
+    double message_s;         /* the part of that which occupies the two cores */
+    double hop_s;             /* each further hop */
+    double rendezvous_s;      /* extra latency above `eager_bytes` */
+    double rendezvous_core_s; /* the part of that which occupies the two cores */
+    double eager_bytes_per_s; /* the two cores' copying of a message of up to `eager_bytes` */
+    double link_bytes_per_s;  /* one way */
+    double links_at_once;     /* that one node really drives */
+    double add_bytes_per_s;   /* of one operand, on one core */
+    double node_latency_s;    /* one round through shared memory */
+    double node_bytes_per_s;  /* one core's copy through shared memory */
     size_t eager_bytes;
     size_t chunk_bytes; /* the best message size for a pipeline; 0 if not measured */
+
+    /* Where measurement overrules the model. For a group of `tuned_ranks` on `tuned_nodes`, bit k
+     * says that the algorithm was the fastest allreduce of 2^k bytes. */
+    size_t tuned_ranks, tuned_nodes;
+    uint64_t ring_sizes, torus_sizes, swing_sizes, mpi_sizes;
 } pycoll_machine;
+
+enum { PYCOLL_PROFILE_VERSION = 1 };
 
 /* Fugaku's published figures, which are also the default. */
 void pycoll_machine_fugaku(pycoll_machine *machine);
+
+/* Read a profile. What it leaves out keeps Fugaku's figure. On failure `*machine` is unchanged. */
+pycoll_status pycoll_machine_load(const char *path, pycoll_machine *machine);
 
 uint64_t pycoll_machine_hash(const pycoll_machine *machine);
 
