@@ -123,6 +123,7 @@ def main():
             loss = sum(result["loss"] for result in results) / MICRO_BATCHES
             elapsed_s = time.perf_counter() - started
             print(f"step {step:4}  loss {loss:.4f}  {elapsed_s:6.1f} s", flush=True)
+    parallel_state.destroy_model_parallel()
     dist.destroy_process_group()
 
 

@@ -20,6 +20,7 @@ import torch
 import torch.jit._builtins
 import torch.utils._device
 from megatron.core.tensor_parallel import random as megatron_random
+from megatron.core.transformer.moe import moe_utils, token_dispatcher
 from megatron.core.transformer.torch_norm import WrappedTorchNorm
 
 _CPU = torch.device("cpu")
@@ -38,6 +39,7 @@ def stand_in_for_cuda() -> None:
     _share_the_cpu_generator()
     _pass_optimizer_type_checks()
     _allow_sequence_parallel_norms()
+    _route_experts_on_cpu()
 
 
 def _replace(owner: object, **replacements: object) -> None:
@@ -199,3 +201,14 @@ def _allow_sequence_parallel_norms() -> None:
         return norm
 
     _replace(WrappedTorchNorm, __new__=staticmethod(build_marked))
+
+
+def _route_experts_on_cpu() -> None:
+    # The router of 0.16 reads a name that only importing Transformer Engine defines.
+    vars(moe_utils).setdefault("te_general_gemm", None)
+
+    # Token counts become the arrays that alltoall accepts only on their way from a GPU.
+    def fetch(tensor: Any, as_numpy: bool = False, record_stream: bool = False) -> Any:
+        return tensor.numpy() if as_numpy and torch.is_tensor(tensor) else tensor
+
+    _replace(token_dispatcher, maybe_move_tensor_to_cpu=fetch)
