@@ -1,0 +1,162 @@
+"""Start the backend, and make a pycoll group for each of torch's."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from datetime import timedelta
+from typing import Any, NamedTuple
+from urllib.parse import parse_qs, urlparse
+
+import torch.distributed as dist
+from torch.distributed.constants import default_pg_timeout
+
+import pycoll
+from pycoll.integrations.torch import _engine, _world
+from pycoll.integrations.torch._process_group import ProcessGroup
+from pycoll.integrations.torch._register import BACKEND, Arguments
+from pycoll.integrations.torch._settings import Settings
+
+
+class _Subgroup(NamedTuple):
+    ranks: list[int]
+    name: str
+    timeout_s: float | None
+
+
+_subgroups: dict[ProcessGroup, _Subgroup] = {}  # in the order of their making
+_starts = itertools.count()
+
+
+def start(**given: Any) -> None:
+    """Run torch's default group on pycoll, and set the variables that torchrun would.
+
+    Collective. The settings are topology, algorithm, timeout, profile and aggregators. If pycoll
+    runs already, its process groups take on those that differ. Aggregator ranks do not return.
+    """
+    settings = Settings.parse(given)
+    if not dist.is_initialized():
+        dist.init_process_group(BACKEND, pg_options=given)
+    default = dist.group.WORLD
+    if not isinstance(default, ProcessGroup):
+        raise pycoll.Error(
+            f"torch.distributed is already running on {dist.get_backend()}. Remove the earlier "
+            f'init_process_group call, name "{BACKEND}" in it, or start the script with '
+            "`pycoll run`."
+        )
+    world = _world.join(settings)
+    group = world.group(settings)
+    if group is not default.group:
+        default.group = group
+        for process_group, subgroup in _subgroups.items():
+            process_group.group = _make_subgroup(group, subgroup)
+    world.export_variables()
+
+
+def group_of(process_group: object = None) -> pycoll.Group:
+    """The pycoll group that carries a torch process group, by default the world's."""
+    if process_group is None:
+        process_group = dist.group.WORLD
+    if not isinstance(process_group, ProcessGroup):
+        raise ValueError(
+            f"{process_group!r} is not a process group of pycoll's that this rank belongs to. "
+            f'Call torch.distributed.init_process_group("{BACKEND}") first.'
+        )
+    return process_group.group
+
+
+def rendezvous(arguments: Arguments) -> None:
+    """Complete the arguments of `init_process_group` with what MPI knows."""
+    if dist.is_initialized():
+        return  # torch reports it
+    timeout = arguments.get("timeout")
+    world = _world.join(_settings(arguments.get("pg_options"), timeout))
+    url = urlparse(arguments.get("init_method") or "env://")
+    in_url = parse_qs(url.query)
+    for name, value in (("rank", world.rank), ("world_size", world.size)):
+        if arguments.get(name, -1) == -1 and (url.scheme == "env" or name not in in_url):
+            arguments[name] = value
+    # Before the store: ranks that wait there for a wrong number of others would only time out.
+    _check_place(
+        arguments.get("rank", world.rank),
+        arguments.get("world_size", world.size),
+        world.rank,
+        world.size,
+    )
+    if url.scheme == "env" and arguments.get("store") is None:
+        world.store.set_timeout(timeout if isinstance(timeout, timedelta) else default_pg_timeout)
+        arguments["store"] = dist.PrefixStore(f"start-{next(_starts)}", world.store)
+        arguments["init_method"] = None
+
+
+def create_process_group(request: Any, pg_options: object) -> ProcessGroup:
+    """Called by torch on the members of a new group only."""
+    settings = _settings(pg_options, request.timeout)
+    ranks = list(request.global_ranks_in_group)
+    if not ranks:
+        return _create_default(settings, request.group_rank, request.group_size)
+    subgroup = _Subgroup(ranks, f"torch-{request.group_id}", settings.timeout)
+    default = dist.group.WORLD
+    if not isinstance(default, ProcessGroup):
+        return _create_beside_other_backend(subgroup, settings)
+    if settings.given().keys() - {"timeout"}:
+        raise ValueError(
+            f"a sub-group takes its settings from the default group, so it cannot have "
+            f"{pg_options!r}. Give them to init_process_group."
+        )
+    process_group = ProcessGroup(_make_subgroup(default.group, subgroup), _release_subgroup)
+    _subgroups[process_group] = subgroup
+    return process_group
+
+
+def _create_default(settings: Settings, rank: int, size: int) -> ProcessGroup:
+    world = _world.join(settings)
+    _check_place(rank, size, world.rank, world.size)
+    _subgroups.clear()  # an older torch does not tell a group that it is destroyed
+    return ProcessGroup(world.group(settings), lambda _: world.release_group())
+
+
+def _create_beside_other_backend(subgroup: _Subgroup, settings: Settings) -> ProcessGroup:
+    if settings.aggregators:
+        raise ValueError(f'aggregators need init_process_group("{BACKEND}"), not only a sub-group')
+    world = _world.start_mpi()
+    with _engine.mpi_lock():
+        _check_place(dist.get_rank(), dist.get_world_size(), world.rank, world.size)
+        everyone = world.Get_group()
+        members = everyone.Incl(subgroup.ranks)
+        comm = world.Create_group(members)
+        members.Free()
+        everyone.Free()
+
+    def release(process_group: ProcessGroup) -> None:
+        process_group.group.close()
+        with _engine.mpi_lock():
+            comm.free()
+
+    return ProcessGroup(pycoll.Group(comm, name=subgroup.name, **settings.group_options()), release)
+
+
+def _make_subgroup(parent: pycoll.Group, subgroup: _Subgroup) -> pycoll.Group:
+    return parent.subgroup(subgroup.ranks, name=subgroup.name, timeout_s=subgroup.timeout_s)
+
+
+def _release_subgroup(process_group: ProcessGroup) -> None:
+    _subgroups.pop(process_group, None)
+    process_group.group.close()
+
+
+def _settings(pg_options: object, timeout: object) -> Settings:
+    """torch fills in its default timeout, which must not hide PYCOLL_TIMEOUT."""
+    settings = Settings.parse(pg_options)
+    if settings.timeout or not isinstance(timeout, timedelta) or timeout == default_pg_timeout:
+        return settings
+    return dataclasses.replace(settings, timeout=timeout.total_seconds())
+
+
+def _check_place(rank: int, size: int, mpi_rank: int, mpi_size: int) -> None:
+    if (rank, size) != (mpi_rank, mpi_size):
+        remedy = "Leave out rank and world_size." if mpi_size > 1 else _world.USE_MPIEXEC
+        raise pycoll.Error(
+            f"torch takes this process for rank {rank} of {size}, but in the MPI job it is rank "
+            f"{mpi_rank} of {mpi_size}. {remedy}"
+        )

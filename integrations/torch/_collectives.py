@@ -1,0 +1,219 @@
+"""torch's collectives in terms of pycoll's.
+
+Each function starts its operations on a `Work` and returns the tensors that will hold the result.
+Which operations it starts depends only on sizes that all ranks share.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import pycoll
+from pycoll.integrations.torch._tensors import Array, as_array
+from pycoll.integrations.torch._work import Work
+
+# Below this size, copying the tensors of a list costs less than one collective for each of them.
+PACK_BELOW_BYTES = 64 * 1024
+
+_OPS = {
+    "SUM": "sum",
+    "AVG": "avg",
+    "PRODUCT": "prod",
+    "MIN": "min",
+    "MAX": "max",
+    "BAND": "band",
+    "BOR": "bor",
+    "BXOR": "bxor",
+}
+_OPS_BY_NUMBER = {int(getattr(torch.distributed.ReduceOp, name)): op for name, op in _OPS.items()}
+
+
+def op_name(reduce_op: Any) -> str:
+    kind = getattr(reduce_op, "op", reduce_op)
+    try:
+        return _OPS_BY_NUMBER[int(kind)]
+    except KeyError:
+        raise ValueError(f"pycoll has no {kind}. Use one of {', '.join(_OPS)}.") from None
+
+
+def allreduce(work: Work, tensors: list[Tensor], op: str) -> list[Tensor]:
+    for tensor in tensors:
+        if tensor.is_sparse:
+            _allreduce_sparse(work.group, tensor, op)
+        else:
+            work.run("allreduce", as_array(tensor), op=op)
+    return tensors
+
+
+def reduce(work: Work, tensor: Tensor, op: str, root: int) -> list[Tensor]:
+    work.run("reduce", as_array(tensor), op=op, root=root)
+    return [tensor]
+
+
+def broadcast(work: Work, tensor: Tensor, root: int) -> list[Tensor]:
+    work.run("broadcast", _moved(tensor), root=root)
+    return [tensor]
+
+
+def allgather(work: Work, outputs: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
+    for output, tensor in zip(outputs, inputs):
+        work.run("allgather", _moved(tensor).reshape(-1), out=_moved(output))
+    return outputs
+
+
+def reduce_scatter(
+    work: Work, outputs: list[Tensor], inputs: list[Tensor], op: str
+) -> list[Tensor]:
+    for output, tensor in zip(outputs, inputs):
+        work.run("reduce_scatter", as_array(tensor).reshape(-1), op=op, out=as_array(output))
+    return outputs
+
+
+def alltoall(
+    work: Work, output: Tensor, tensor: Tensor, out_splits: list[int], splits: list[int]
+) -> list[Tensor]:
+    work.run(
+        "alltoall",
+        _moved(tensor),
+        out=_moved(output),
+        splits=splits or None,
+        out_splits=out_splits or None,
+    )
+    return [output]
+
+
+def allgather_list(work: Work, outputs: list[Tensor], tensor: Tensor) -> list[Tensor]:
+    """The tensors may differ in size from rank to rank."""
+    own = _moved(tensor)
+    parts = _parts(work, [_moved(output) for output in outputs], own, even=False)
+    if _worth_packing(parts):
+        work.run("allgather", own.reshape(-1), out=_unpacked_later(work, parts))
+    else:
+        parts[work.group.rank][...] = own.reshape(parts[work.group.rank].shape)
+        for root, part in enumerate(parts):
+            work.run("broadcast", part, root=root)
+    return outputs
+
+
+def reduce_scatter_list(work: Work, output: Tensor, inputs: list[Tensor], op: str) -> list[Tensor]:
+    """The tensors may differ in size from rank to rank."""
+    own = as_array(output)
+    parts = _parts(work, [as_array(tensor) for tensor in inputs], own, even=False)
+    if _worth_packing(parts):
+        work.run("reduce_scatter", _packed(parts), op=op, out=own)
+    else:
+        for root, part in enumerate(parts):
+            if root == work.group.rank:
+                work.run("reduce", part.reshape(own.shape), op=op, root=root, out=own)
+            else:
+                work.run("reduce", part, op=op, root=root)
+    return [output]
+
+
+def gather(work: Work, outputs: list[Tensor], tensor: Tensor, root: int) -> list[Tensor]:
+    own = _moved(tensor).reshape(-1)
+    whole = None
+    if work.group.rank == root:
+        whole = _unpacked_later(work, _parts(work, [_moved(output) for output in outputs], own))
+    work.run("gather", own, root=root, out=whole)
+    return outputs
+
+
+def scatter(work: Work, output: Tensor, inputs: list[Tensor], root: int) -> list[Tensor]:
+    own = _moved(output)
+    whole = None
+    if work.group.rank == root:
+        whole = _packed(_parts(work, [_moved(tensor) for tensor in inputs], own))
+    work.run("scatter", whole, root=root, out=own)
+    return [output]
+
+
+def alltoall_list(work: Work, outputs: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
+    sent = _one_for_each_rank(work, [_moved(tensor) for tensor in inputs])
+    received = _parts(work, [_moved(t) for t in outputs], sent[work.group.rank], even=False)
+    work.run(
+        "alltoall",
+        _packed(sent),
+        out=_unpacked_later(work, received),
+        splits=[part.size for part in sent],
+        out_splits=[part.size for part in received],
+    )
+    return outputs
+
+
+def _allreduce_sparse(group: pycoll.Group, tensor: Tensor, op: str) -> None:
+    """Blocks, because the size of the second exchange is the result of the first."""
+    if op != "sum":
+        raise ValueError(f"a sparse allreduce can only sum, not {op}. Pass tensor.to_dense().")
+    own = tensor.detach().coalesce()
+    indices, values = own.indices().t(), own.values()
+    layouts = pycoll.allgather(group, np.array([[len(values), own.sparse_dim(), *own.shape]]))
+    for rank, layout in enumerate(layouts):
+        if (layout[1:] != layouts[0, 1:]).any():
+            raise pycoll.MismatchError(
+                "ranks disagree on a sparse allreduce:\n"
+                f"  rank 0: shape {layouts[0, 2:].tolist()}, {layouts[0, 1]} sparse axes\n"
+                f"  rank {rank}: shape {layout[2:].tolist()}, {layout[1]} sparse axes\n"
+                "Pass the same shape on every rank."
+            )
+    counts = layouts[:, 0].tolist()
+
+    def rows_of_all_ranks(rows: Tensor) -> Tensor:
+        padded = rows.new_zeros((group.size, max(counts), *rows.shape[1:]))
+        padded[group.rank, : len(rows)] = rows
+        pycoll.allgather(group, as_array(padded[group.rank]), out=as_array(padded))
+        return torch.cat([part[:count] for part, count in zip(padded, counts)])
+
+    all_indices, all_values = rows_of_all_ranks(indices).t(), rows_of_all_ranks(values)
+    with torch.no_grad():
+        tensor.copy_(torch.sparse_coo_tensor(all_indices, all_values, own.shape).coalesce())
+
+
+def _moved(tensor: Tensor) -> Array:
+    return as_array(tensor, opaque=True)
+
+
+def _one_for_each_rank(work: Work, parts: list[Array]) -> list[Array]:
+    if len(parts) != work.group.size:
+        raise ValueError(
+            f"the list has {len(parts)} tensors. Pass one for each of the {work.group.size} ranks."
+        )
+    return parts
+
+
+def _parts(work: Work, parts: list[Array], own: Array, *, even: bool = True) -> list[Array]:
+    """Check a list against this rank's own tensor."""
+    for rank, part in enumerate(_one_for_each_rank(work, parts)):
+        same_size = even or rank == work.group.rank
+        if part.dtype != own.dtype or (same_size and part.size != own.size):
+            raise ValueError(
+                f"tensor {rank} of the list has {part.size} elements of {part.dtype}, but this "
+                f"rank's own has {own.size} of {own.dtype}. Make them equal."
+            )
+    return parts
+
+
+def _worth_packing(parts: Sequence[Array]) -> bool:
+    return parts[0].nbytes < PACK_BELOW_BYTES and all(part.size == parts[0].size for part in parts)
+
+
+def _packed(parts: Sequence[Array]) -> Array:
+    return np.concatenate([part.reshape(-1) for part in parts])
+
+
+def _unpacked_later(work: Work, parts: Sequence[Array]) -> Array:
+    whole = np.empty(sum(part.size for part in parts), parts[0].dtype)
+
+    def unpack() -> None:
+        start = 0
+        for part in parts:
+            part[...] = whole[start : start + part.size].reshape(part.shape)
+            start += part.size
+
+    work.then(unpack)
+    return whole

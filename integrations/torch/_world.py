@@ -1,0 +1,160 @@
+"""The MPI job as torch sees it: all ranks but the aggregators. It lasts as long as the process."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from typing import TYPE_CHECKING, NoReturn
+
+import pycoll
+from pycoll.integrations.torch import _engine
+from pycoll.integrations.torch._settings import Settings
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+    from pycoll.integrations.torch._store import MpiStore
+
+USE_MPIEXEC = "Start the script with `mpiexec -n RANKS python SCRIPT` instead."
+
+# Accelerate and DeepSpeed read the job's size from these before they look at WORLD_SIZE.
+_LAUNCHER_VARIABLES = {
+    "WORLD_SIZE": ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE"),
+    "LOCAL_WORLD_SIZE": ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"),
+}
+
+
+class World:
+    def __init__(self, settings: Settings) -> None:
+        """Collective over the whole job. Aggregator ranks do not return."""
+        comm = start_mpi()
+        from mpi4py import MPI
+
+        from pycoll.integrations.torch._store import MpiStore
+
+        self.settings = settings
+        self._defaults = Settings()
+        self.aggregators = settings.aggregators or 0
+        if self.aggregators:
+            group = pycoll.with_aggregators(comm, self.aggregators, **settings.group_options())
+            if group is None:
+                _exit_as_aggregator()
+        else:
+            group = pycoll.Group(comm, name="world", **settings.group_options())
+        self._group: pycoll.Group | None = group
+        self.comm: MPI.Intracomm = group.comm
+        self.rank, self.size = group.rank, group.size
+        with _engine.mpi_lock():
+            node = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
+            self._local_rank, self._local_size = node.rank, node.size
+            node.Free()
+            store_comm = self.comm.Dup()
+        self.store: MpiStore = MpiStore(store_comm)
+
+    def group(self, settings: Settings) -> pycoll.Group:
+        """The group of all workers, made anew if `settings` change it. Collective."""
+        if settings.aggregators not in (None, self.aggregators):
+            raise pycoll.Error(
+                f"{settings.aggregators} aggregators were asked for, but the job has already "
+                f"started with {self.aggregators}. Give the setting when the first process group "
+                f"starts, or use `pycoll run --aggregators {settings.aggregators}`."
+            )
+        wanted = self.settings.overridden_by(settings)
+        if self._group is None or wanted.group_options() != self.settings.group_options():
+            if self.aggregators:
+                self._refuse_change(wanted)
+            else:
+                self._group = pycoll.Group(self.comm, name="world", **wanted.group_options())
+                self.settings = wanted
+        assert self._group is not None
+        return self._group
+
+    def _refuse_change(self, wanted: Settings) -> None:
+        for key, value in wanted.given().items():
+            running = getattr(self.settings, key)
+            if value != running:
+                problem = (
+                    f"the aggregators are already serving with {key}={running!r}, so it cannot "
+                    f"become {value!r}. Give it together with their number."
+                )
+                if key != "timeout":  # scripts name a timeout as a matter of course
+                    raise pycoll.Error(problem)
+                if self.rank == 0:
+                    warnings.warn(problem, RuntimeWarning, stacklevel=2)
+
+    def release_group(self) -> None:
+        """Aggregators leave when their group closes, so that one stays open until the exit."""
+        if self._group is not None and not self.aggregators:
+            self._group.close()
+            self._group = None
+            self.settings = self._defaults
+
+    def become_the_job(self) -> None:
+        """Keep these settings for every later start, and show a script only the workers."""
+        from mpi4py import MPI
+
+        self._defaults = self.settings
+        self.export_variables()
+        if self.aggregators:
+            MPI.COMM_WORLD = self.comm  # type: ignore[misc]
+
+    def export_variables(self) -> None:
+        """Set what torchrun would. Nothing listens at the master address."""
+        values = {
+            "RANK": self.rank,
+            "WORLD_SIZE": self.size,
+            "LOCAL_RANK": self._local_rank,
+            "LOCAL_WORLD_SIZE": self._local_size,
+        }
+        for name, value in values.items():
+            os.environ[name] = str(value)
+            for alias in _LAUNCHER_VARIABLES.get(name, ()):
+                if self.aggregators and alias in os.environ:
+                    os.environ[alias] = str(value)
+        os.environ.setdefault("MASTER_ADDR", "127.0.0.1")
+        os.environ.setdefault("MASTER_PORT", "29500")
+
+
+_world: World | None = None
+
+
+def join(settings: Settings) -> World:
+    """The world, which the first call makes with `settings`."""
+    global _world
+    if _world is None:
+        _world = World(settings)
+    return _world
+
+
+def start_mpi() -> MPI.Intracomm:
+    """COMM_WORLD, once it is clear that MPI started this job and lets us use threads."""
+    announced = os.environ.get("WORLD_SIZE", "1")
+    if "TORCHELASTIC_RUN_ID" in os.environ and announced != "1":
+        raise pycoll.Error(
+            f"pycoll runs on MPI, which cannot connect processes that torchrun started. {USE_MPIEXEC}"
+        )
+    from mpi4py import MPI
+
+    if MPI.COMM_WORLD.size == 1 and announced not in ("", "1"):
+        raise pycoll.Error(
+            f"WORLD_SIZE is {announced}, but MPI sees a job of one process, so another launcher "
+            f"started it. {USE_MPIEXEC}"
+        )
+    if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
+        raise pycoll.Error(
+            "the torch backend calls MPI from several threads, one at a time, but MPI was started "
+            "below THREAD_SERIALIZED. Set MPI4PY_RC_THREAD_LEVEL=serialized or multiple."
+        )
+    _engine.own_all_mpi_calls()
+    return MPI.COMM_WORLD
+
+
+def _exit_as_aggregator() -> NoReturn:
+    """SystemExit would run the script's `finally` blocks, on a rank that has no process group."""
+    from mpi4py import MPI
+
+    sys.stdout.flush()
+    sys.stderr.flush()
+    MPI.Finalize()
+    os._exit(0)
