@@ -1,8 +1,10 @@
 # Each target sets up what it needs under build/, and rebuilds when a source has changed.
 #
 #   make demo               a checked allreduce on a Tofu unit of 12 ranks
+#   make train              a small GPT learns from a text file under DeepSpeed; TEXT=FILE
 #   make test               the C and Python tests; MPI=mpich takes the other MPI
 #   make test-frameworks    PyTorch, DeepSpeed and Megatron
+#   make test-megatron-newest   the newest megatron-core on Python 3.12; needs micromamba
 #   make test-system        what needs root or the Debian packages in .ci/packages
 #   make lint, make format
 #   make sanitize           the C tests and the extension under ASan and UBSan
@@ -84,6 +86,35 @@ $(B)/frameworks/torch.ok: $(B)/frameworks/pyvenv.cfg
 
 $(B)/frameworks/test.ok: $(B)/frameworks/torch.ok $(B)/wheel.ok
 	$(call install,openmpi$(comma)test-frameworks$(comma)lint)
+
+# ---- Training ----
+
+TEXT ?= LICENSE
+RANKS ?= 2
+CONDA ?= micromamba
+NEWEST := build/megatron-newest
+.PHONY: train test-megatron-newest
+
+$(B)/frameworks/train.ok: $(B)/frameworks/torch.ok $(B)/wheel.ok
+	$(call install,openmpi$(comma)deepspeed)
+
+# The variables let the ranks share a few cores, also as root in a container.
+train: $(B)/frameworks/train.ok
+	OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMP_NUM_THREADS=1 \
+		$(<D)/bin/mpiexec --oversubscribe -n $(RANKS) \
+		$(<D)/bin/python examples/train_deepspeed.py --text "$$TEXT"
+train: export TEXT := $(TEXT)
+
+# PyPI's torch for Python 3.12 brings gigabytes of CUDA libraries; conda-forge's does not.
+$(NEWEST)/torch.ok:
+	$(CONDA) create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
+		python=3.12 pytorch-cpu=2.13 pip
+	touch $@
+
+test-megatron-newest: $(NEWEST)/torch.ok
+	$(NEWEST)/bin/python $(INSTALL) --upgrade '.[openmpi,megatron,test]' megatron-core
+	$(NEWEST)/bin/python -m pip list | grep -E '^(megatron.core|torch) '
+	$(NEWEST)/bin/pytest tests/frameworks/test_megatron.py $(PYTEST_ARGS)
 
 # ---- Lint, in the venv where mypy finds torch and clang-tidy finds mpi.h ----
 

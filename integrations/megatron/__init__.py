@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 from typing import Any
 
 __all__ = ["enable"]
 
 
-@functools.cache
 def enable() -> None:
     """Let megatron-core run on a machine without CUDA. Call it before building a model.
 
@@ -20,19 +18,25 @@ def enable() -> None:
     Raises:
         ImportError: torch or megatron-core is not installed.
     """
-    for package in ("torch", "megatron"):
-        if importlib.util.find_spec(package) is None:
-            raise ImportError(
-                f"pycoll's Megatron integration needs the package {package!r}. "
-                "Install pycoll with its 'megatron' extra."
-            )
+    try:
+        import megatron.core  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise ImportError(
+            f"pycoll's Megatron integration needs the package {error.name!r}. "
+            "Install pycoll with its 'megatron' extra."
+        ) from error
+    _adapt()
+
+
+@functools.cache
+def _adapt() -> None:
     import torch
 
     _keep_side_groups_on_pycoll()
     if not torch.cuda.is_available():
-        from . import _cpu
+        from pycoll.integrations.megatron._cpu import stand_in_for_cuda
 
-        _cpu.stand_in_for_cuda()
+        stand_in_for_cuda()
 
 
 def _keep_side_groups_on_pycoll() -> None:
