@@ -1,6 +1,7 @@
 """The C kernels agree with NumPy and ml_dtypes, in every instruction set that this CPU has."""
 
 import functools
+import platform
 
 import ml_dtypes
 import numpy as np
@@ -20,10 +21,11 @@ UFUNCS = {
     "land": np.logical_and,
     "lor": np.logical_or,
 }
+VECTOR_SETS = {"x86_64": ["avx2", "avx512"], "aarch64": ["neon", "sve"]}
 INTEGERS = ["bool", *(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))]
 OPS = {
-    **dict.fromkeys(INTEGERS, set(UFUNCS) - {"avg"}),
-    **dict.fromkeys(["float16", "bfloat16", "float32", "float64"], set(list(UFUNCS)[:5])),
+    **dict.fromkeys(INTEGERS, frozenset(UFUNCS) - {"avg"}),
+    **dict.fromkeys(["float16", "bfloat16", "float32", "float64"], frozenset(list(UFUNCS)[:5])),
     **dict.fromkeys(["complex64", "complex128"], frozenset(["sum", "avg", "prod"])),
 }
 
@@ -32,7 +34,7 @@ def code(name):
     return getattr(lib, f"PYCOLL_{name.upper()}")
 
 
-@pytest.fixture(params=["scalar", "avx2", "avx512", "neon", "sve"])
+@pytest.fixture(params=["scalar", *VECTOR_SETS.get(platform.machine(), [])])
 def instruction_set(request):
     default = lib.pycoll_kernel_name()
     if not lib.pycoll_kernel_select(request.param.encode()):
@@ -116,3 +118,14 @@ def test_every_16_bit_float_adds_and_multiplies_as_numpy_does():
             for op in ("sum", "prod", "min", "max"):
                 got = reduce(op, [every, other], np.empty_like(every))
                 assert_same(got, UFUNCS[op](every, other), f"{op} of {every.dtype}")
+
+
+@pytest.mark.parametrize("inputs", [2, 3])
+def test_counts_go_beyond_32_bit_integers(inputs):
+    marks = [0, 2**31 - 1, 2**31, 2**31 + 100]
+    array = np.zeros(marks[-1] + 1, np.uint8)
+    array[marks] = [1, 2, 3, 4]
+
+    reduce("sum", [array] * inputs, out=array)
+
+    assert array[marks].tolist() == [inputs, 2 * inputs, 3 * inputs, 4 * inputs]

@@ -45,9 +45,14 @@ PYCOLL_INLINE float bf16_widen(uint16_t value) {
     return float_of((uint32_t)value << 16);
 }
 
-PYCOLL_INLINE uint16_t bf16_round(float x) {
+/* The upper half of the result is the nearest bfloat16, and the even one in a tie. */
+PYCOLL_INLINE uint32_t bf16_nudge(float x) {
     uint32_t bits = bits_of(x);
-    return (uint16_t)((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+    return bits + 0x7fff + ((bits >> 16) & 1);
+}
+
+PYCOLL_INLINE uint16_t bf16_round(float x) {
+    return (uint16_t)(bf16_nudge(x) >> 16);
 }
 
 #if defined(__aarch64__) && defined(PYCOLL_VECTORS)
@@ -100,46 +105,42 @@ FORMAT(bf16, float, f32, any_u16, bf16_widen, bf16_round)
 FORMAT(f32, float, f32, any_f32, UNCHANGED, UNCHANGED)
 FORMAT(f64, double, f64, any_f64, UNCHANGED, UNCHANGED)
 
-/* Compilers do not vectorise float16 conversions for x86, so it gets a format of many lanes. */
+/* F_bulk is F with as many lanes as it pays to have. F_twin serves loops from values to values,
+ * which may take the elements in any order: F_twin_lanes of them make two F_twin_numbers. */
+#define NO_TWIN(F)                                                                                 \
+    typedef F##_number F##_twin_number;                                                            \
+    enum { F##_twin_lanes = 1 };                                                                   \
+    PYCOLL_INLINE F##_number F##_twin_load(const void *in, size_t i, size_t twin) {                \
+        (void)twin;                                                                                \
+        return F##_load_value(in, i);                                                              \
+    }                                                                                              \
+    PYCOLL_INLINE void F##_twin_store(void *out, size_t i, F##_number x, F##_number y) {           \
+        (void)y;                                                                                   \
+        F##_store_value(out, i, x);                                                                \
+    }
+
+NO_TWIN(f32)
+NO_TWIN(f64)
+
 #if defined(__F16C__) && defined(PYCOLL_VECTORS)
-#include <immintrin.h>
-
-#ifdef __AVX512F__
-typedef __m512 f16_bulk_number;
-#define widen_halves(in) _mm512_cvtph_ps(_mm256_loadu_si256(in))
-#define round_halves(out, x) _mm256_storeu_si256(out, _mm512_maskz_cvtps_ph(0xffff, x, 0))
-#define replace_nans(x, nan)                                                                       \
-    _mm512_mask_mov_ps(x, _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q), _mm512_set1_ps(nan))
-#else
-typedef __m256 f16_bulk_number;
-#define widen_halves(in) _mm256_cvtph_ps(_mm_loadu_si128(in))
-#define round_halves(out, x) _mm_storeu_si128(out, _mm256_cvtps_ph(x, 0))
-#define replace_nans(x, nan)                                                                       \
-    _mm256_blendv_ps(x, _mm256_set1_ps(nan), _mm256_cmp_ps(x, x, _CMP_UNORD_Q))
-#endif
-
-enum { f16_bulk_lanes = sizeof(f16_bulk_number) / sizeof(float) };
-
-PYCOLL_INLINE f16_bulk_number f16_bulk_load_value(const void *in, size_t i) {
-    return widen_halves((const void *)((const any_u16 *)in + i));
-}
-
-PYCOLL_INLINE f16_bulk_number f16_bulk_load_partial(const void *in, size_t i) {
-    f16_bulk_number x;
-    memcpy(&x, (const any_f32 *)in + i, sizeof x);
-    return x;
-}
-
-PYCOLL_INLINE void f16_bulk_store_value(void *out, size_t i, f16_bulk_number x) {
-    round_halves((void *)((any_u16 *)out + i), replace_nans(x, __builtin_nanf("")));
-}
-
-PYCOLL_INLINE void f16_bulk_store_partial(void *out, size_t i, f16_bulk_number x) {
-    x = replace_nans(x, __builtin_nanf(""));
-    memcpy((any_f32 *)out + i, &x, sizeof x);
-}
+#include "kernels/formats_x86.h"
 #else
 FORMAT(f16_bulk, float, f32, any_f16, f16_widen, f16_round)
+NO_TWIN(f16)
+
+/* The two halves of a 32-bit word widen with a shift and a mask, so no lanes need shuffling. */
+typedef float bf16_twin_number;
+enum { bf16_twin_lanes = 2 };
+
+PYCOLL_INLINE float bf16_twin_load(const void *in, size_t i, size_t twin) {
+    uint32_t both = *(const any_u32 *)((const any_u16 *)in + i);
+    return float_of(twin == 0 ? both << 16 : both & 0xffff0000U);
+}
+
+PYCOLL_INLINE void bf16_twin_store(void *out, size_t i, float x, float y) {
+    uint32_t both = bf16_nudge(f32_one_nan(x)) >> 16 | (bf16_nudge(f32_one_nan(y)) & 0xffff0000U);
+    *(any_u32 *)((any_u16 *)out + i) = both;
+}
 #endif
 
 #endif

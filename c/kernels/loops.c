@@ -129,7 +129,7 @@ COMPLEX_PRODUCT(prod_c128, f64)
 #define prod_to_value(x) (x)
 #define avg_of(a, b) ((a) + (b))
 #define avg_from_value(x) ((x) * scale)
-#define avg_to_value(x) ((x) / divisor)
+#define avg_to_value(x) (divides ? (x) / divisor : (x))
 
 #define READ_value(F, op, in) op##_from_value(F##_load_value(in, i))
 #define READ_partial(F, op, in) F##_load_partial(in, i)
@@ -137,49 +137,67 @@ COMPLEX_PRODUCT(prod_c128, f64)
 #define WRITE_partial(F, op, out, x) F##_store_partial(out, i, x)
 
 #define COMBINE_AT(F, op, left_form, right_form, out_form)                                         \
-    WRITE_##out_form(F, op, out,                                                                   \
-                     op##_of(READ_##left_form(F, op, left), READ_##right_form(F, op, right)))
-#define CONVERT_AT(F, op, in_form, out_form) WRITE_##out_form(F, op, out, READ_##in_form(F, op, in))
+    F##_number x = op##_of(READ_##left_form(F, op, left), READ_##right_form(F, op, right));        \
+    WRITE_##out_form(F, op, out, x)
+#define CONVERT_AT(F, op, in_form, out_form)                                                       \
+    F##_number x = READ_##in_form(F, op, in);                                                      \
+    WRITE_##out_form(F, op, out, x)
 #define SHARE_AT(F, op)                                                                            \
     F##_number x = op##_of(READ_value(F, op, left), READ_value(F, op, right));                     \
     WRITE_value(F, op, left, x);                                                                   \
     WRITE_value(F, op, right, x)
 
-/* Run `body` in the format `bulk` as far as its lanes go, and in F for the rest. */
-#define EACH(F, bulk, body, ...)                                                                   \
+#define TWIN(F, op, twin)                                                                          \
+    op##_of(op##_from_value(F##_load(left, i, twin)), op##_from_value(F##_load(right, i, twin)))
+#define TWINS_COMBINE_AT(F, op, ...)                                                               \
+    F##_number x = TWIN(F, op, 0), y = TWIN(F, op, 1);                                             \
+    F##_store(out, i, op##_to_value(x), op##_to_value(y))
+#define TWINS_SHARE_AT(F, op)                                                                      \
+    F##_number x = TWIN(F, op, 0), y = TWIN(F, op, 1);                                             \
+    F##_store(left, i, op##_to_value(x), op##_to_value(y));                                        \
+    F##_store(right, i, op##_to_value(x), op##_to_value(y))
+
+/* Run `wide_body` in the format `wide` as far as its lanes go, and `body` in F for the rest. */
+#define EACH(wide, wide_body, F, body, ...)                                                        \
     const F##_real scale = (F##_real)mean.scale, divisor = (F##_real)mean.divisor;                 \
-    const size_t whole = count - count % bulk##_lanes;                                             \
-    (void)scale, (void)divisor;                                                                    \
-    INDEPENDENT for (size_t i = 0; i < whole; i += bulk##_lanes) {                                 \
-        body(bulk, __VA_ARGS__);                                                                   \
+    const bool divides = divisor != 1;                                                             \
+    const size_t steps = count / wide##_lanes;                                                     \
+    (void)scale, (void)divides;                                                                    \
+    INDEPENDENT for (size_t step = 0; step < steps; step++) {                                      \
+        const size_t i = step * wide##_lanes;                                                      \
+        wide_body(wide, __VA_ARGS__);                                                              \
     }                                                                                              \
-    for (size_t i = whole; i < count; i++) {                                                       \
+    for (size_t i = steps * wide##_lanes; i < count; i++) {                                        \
         body(F, __VA_ARGS__);                                                                      \
     }
 
 #define COMBINE(name, F, bulk, ...)                                                                \
     static void name(void *out, const void *left, const void *right, size_t count,                 \
                      pycoll_mean mean) {                                                           \
-        EACH(F, bulk, COMBINE_AT, __VA_ARGS__)                                                     \
+        EACH(bulk, COMBINE_AT, F, COMBINE_AT, __VA_ARGS__)                                         \
     }
 
 #define CONVERT(name, F, bulk, ...)                                                                \
     static void name(void *out, const void *in, size_t count, pycoll_mean mean) {                  \
-        EACH(F, bulk, CONVERT_AT, __VA_ARGS__)                                                     \
+        EACH(bulk, CONVERT_AT, F, CONVERT_AT, __VA_ARGS__)                                         \
     }
 
 /* The suffixes spell the forms of the left operand, the right one and the result. */
 #define TWO_FORMS(name, op, F, bulk)                                                               \
-    COMBINE(name##_vvv, F, bulk, op, value, value, value)                                          \
-    COMBINE(name##_vvp, F, bulk, op, value, value, partial)                                        \
-    COMBINE(name##_pvv, F, bulk, op, partial, value, value)                                        \
-    COMBINE(name##_pvp, F, bulk, op, partial, value, partial)                                      \
-    COMBINE(name##_ppv, F, bulk, op, partial, partial, value)                                      \
-    COMBINE(name##_ppp, F, bulk, op, partial, partial, partial)                                    \
-    CONVERT(name##_to_value, F, bulk, op, partial, value)                                          \
-    CONVERT(name##_to_partial, F, bulk, op, value, partial)                                        \
-    static void name##_share(void *left, void *right, size_t count, pycoll_mean mean) {            \
-        EACH(F, bulk, SHARE_AT, op)                                                                \
+    static void name##_vvv(void *out, const void *left, const void *right, size_t count,           \
+                           pycoll_mean mean){                                                      \
+        EACH(F##_twin, TWINS_COMBINE_AT, F, COMBINE_AT, op, value, value,                          \
+             value)} COMBINE(name##_vvp, F, bulk, op, value, value, partial)                       \
+        COMBINE(name##_pvv, F, bulk, op, partial, value, value)                                    \
+            COMBINE(name##_pvp, F, bulk, op, partial, value, partial)                              \
+                COMBINE(name##_ppv, F, bulk, op, partial, partial, value)                          \
+                    COMBINE(name##_ppp, F, bulk, op, partial, partial, partial)                    \
+                        CONVERT(name##_to_value, F, bulk, op, partial, value)                      \
+                            CONVERT(name##_to_partial, F, bulk, op, value,                         \
+                                    partial) static void name##_share(void *left, void *right,     \
+                                                                      size_t count,                \
+                                                                      pycoll_mean mean) {          \
+        EACH(F##_twin, TWINS_SHARE_AT, F, SHARE_AT, op)                                            \
     }                                                                                              \
     static const pycoll_loops name = {                                                             \
         .first = {{name##_vvv, name##_vvp}, {name##_ppv, name##_ppp}},                             \

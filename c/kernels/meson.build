@@ -10,6 +10,8 @@ kernel_vector_args = ['-DPYCOLL_VECTORS', '-ftree-vectorize'] + cc.get_supported
     '-fvect-cost-model=dynamic',
     '--param=vect-epilogues-nomask=0',
     '-Wno-pass-failed',
+    '-funswitch-loops',
+    '-falign-loops=32',
 )
 
 # Each set's name, the macro that shows that the compiler emits it, and its flags.

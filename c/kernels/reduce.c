@@ -15,6 +15,9 @@
 /* Running results stay in the L1 cache while the inputs stream past. */
 enum { BLOCK_BYTES = 8192 };
 
+/* A vector that straddles two cache lines costs double, which long arrays repay avoiding. */
+enum { VECTOR_BYTES = 64, ALIGN_FROM_BYTES = 16384 };
+
 typedef struct {
     const char *name;
     const pycoll_kernel_table *table;
@@ -110,6 +113,14 @@ static inline job job_of(const pycoll_reduction *reduction, size_t count) {
     return work;
 }
 
+/* How many words to take first, so that the rest of `out` is aligned for vectors. */
+static inline size_t head_words(const job *work, const void *out, pycoll_form form) {
+    size_t word_bytes = work->loops->word_bytes[form];
+    return work->words * word_bytes < ALIGN_FROM_BYTES
+               ? 0
+               : -(uintptr_t)out % VECTOR_BYTES / word_bytes;
+}
+
 static size_t block_words(const job *work, size_t start) {
     size_t most = BLOCK_BYTES / work->loops->word_bytes[PYCOLL_PARTIAL];
     return work->words - start < most ? work->words - start : most;
@@ -118,7 +129,7 @@ static size_t block_words(const job *work, size_t start) {
 /* Reduce one block of three or more inputs, from word `start` on, into `out`. */
 static void reduce_block(const job *work, void *out, pycoll_form out_form, const void *const *in,
                          size_t inputs, pycoll_form in_form, size_t start) {
-    _Alignas(64) char running[BLOCK_BYTES];
+    _Alignas(VECTOR_BYTES) char running[BLOCK_BYTES];
     const pycoll_loops *loops = work->loops;
     size_t words = block_words(work, start);
     size_t offset = start * loops->word_bytes[in_form];
@@ -152,7 +163,14 @@ void pycoll_reduce(const pycoll_reduction *reduction, void *out, pycoll_form out
                    const void *const *in, size_t inputs, pycoll_form in_form, size_t count) {
     job work = job_of(reduction, count);
     if (inputs == 2) {
-        work.loops->first[in_form][out_form](out, in[0], in[1], work.words, work.mean);
+        pycoll_combine_loop *combine = work.loops->first[in_form][out_form];
+        size_t head = head_words(&work, out, out_form);
+        size_t skip = head * work.loops->word_bytes[in_form];
+        if (head > 0) {
+            combine(out, in[0], in[1], head, work.mean);
+        }
+        combine((char *)out + head * work.loops->word_bytes[out_form], (const char *)in[0] + skip,
+                (const char *)in[1] + skip, work.words - head, work.mean);
     } else if (inputs == 1) {
         reduce_one(reduction, &work, out, out_form, in[0], in_form);
     } else {
@@ -168,7 +186,12 @@ void pycoll_reduce_to_all(const pycoll_reduction *reduction, void *const *arrays
     job work = job_of(reduction, count);
     size_t word_bytes = work.loops->word_bytes[PYCOLL_VALUE];
     if (inputs == 2) {
-        work.loops->share(arrays[0], arrays[1], work.words, work.mean);
+        size_t head = head_words(&work, arrays[0], PYCOLL_VALUE);
+        if (head > 0) {
+            work.loops->share(arrays[0], arrays[1], head, work.mean);
+        }
+        work.loops->share((char *)arrays[0] + head * word_bytes,
+                          (char *)arrays[1] + head * word_bytes, work.words - head, work.mean);
     } else if (inputs == 1) {
         reduce_one(reduction, &work, arrays[0], PYCOLL_VALUE, arrays[0], PYCOLL_VALUE);
     } else {

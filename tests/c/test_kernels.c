@@ -246,8 +246,8 @@ static void run_trial(const trial *t, const char *set) {
 
 static void test_against_reference(const char *set, pycoll_dtype dtype, pycoll_op op) {
     const size_t most = ARRAY_BYTES / pycoll_partial_bytes(dtype, op);
-    const size_t shapes[][2] = {{1, 0},   {1, 131}, {2, 0}, {2, 1},   {2, 31},  {2, 128},
-                                {2, 777}, {3, 0},   {3, 5}, {4, 131}, {5, 257}, {3, most}};
+    const size_t shapes[][2] = {{1, 0}, {1, 131}, {2, 0},   {2, 1},   {2, 31},   {2, 128}, {2, 777},
+                                {3, 0}, {3, 5},   {4, 131}, {5, 257}, {2, most}, {3, most}};
     for (int forms = 0; forms < (pycoll_has_partial_form(dtype, op) ? 4 : 1); forms++) {
         for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
             trial t = {{dtype, op, 1 + (int)(random_bits() % 12)},
