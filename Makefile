@@ -6,6 +6,7 @@
 #   make test-frameworks    PyTorch, DeepSpeed and Megatron
 #   make test-megatron-newest   the newest megatron-core on Python 3.12; needs micromamba
 #   make test-system        what needs root or the Debian packages in .ci/packages
+#   make test-arm           the C tests, built for A64FX, under qemu
 #   make lint, make format
 #   make sanitize           the C tests and the extension under ASan and UBSan
 #   make sanitize-threads   the C tests under ThreadSanitizer
@@ -21,7 +22,7 @@ WERROR := -Dwerror=$(if $(filter true,$(CI)),true,false)
 INSTALL := -m pip install --quiet --no-compile
 
 .PHONY: demo test test-c test-python test-frameworks test-system lint lint-c lint-python format
-.PHONY: sanitize sanitize-build sanitize-threads wheel clean FORCE
+.PHONY: sanitize sanitize-build sanitize-threads test-arm wheel clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -38,6 +39,13 @@ test-python: $(B)/$(MPI)/test.ok
 
 test-frameworks test-system: test-%: $(B)/frameworks/test.ok
 	$(B)/frameworks/bin/pytest tests/$* $(PYTEST_ARGS)
+
+$(B)/arm/build.ninja: | $(B)/tools/build.ok
+	$(TOOLS) meson setup $(@D) $(WERROR) --cross-file cross/a64fx-gcc.ini
+
+test-arm: $(B)/arm/build.ninja
+	$(TOOLS) meson test -C $(B)/arm --print-errorlogs
+	cross/check.sh $(B)/arm
 
 clean:
 	rm -rf build

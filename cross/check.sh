@@ -32,7 +32,8 @@ expect_vectors() {
 }
 
 expect_vectors sve z '^$'
-expect_vectors neon v prod_i64 # NEON cannot multiply 64-bit integers
+# NEON cannot multiply 64-bit integers, and GCC 12 leaves a bare float16 widening scalar.
+expect_vectors neon v 'prod_i64|f16_to_partial'
 emulate a64fx sve
 emulate max,sve256=on sve
 emulate cortex-a72 neon

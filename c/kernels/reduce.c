@@ -68,12 +68,14 @@ static const instruction_set sets[] = {
     {"scalar", &pycoll_kernels_scalar, always},
 };
 
+enum { SETS = sizeof sets / sizeof *sets };
+
 static _Atomic(const instruction_set *) chosen;
 
 static const instruction_set *set_in_use(void) {
     const instruction_set *set = atomic_load_explicit(&chosen, memory_order_relaxed);
     if (set == NULL) {
-        for (set = sets; !set->runs_here(); set++) {
+        for (set = sets; set < &sets[SETS - 1] && !set->runs_here(); set++) {
         }
         atomic_store_explicit(&chosen, set, memory_order_relaxed);
     }
@@ -85,7 +87,7 @@ const char *pycoll_kernel_name(void) {
 }
 
 bool pycoll_kernel_select(const char *name) {
-    for (size_t i = 0; i < sizeof sets / sizeof *sets; i++) {
+    for (size_t i = 0; i < SETS; i++) {
         if (strcmp(name, sets[i].name) == 0 && sets[i].runs_here()) {
             atomic_store_explicit(&chosen, &sets[i], memory_order_relaxed);
             return true;
