@@ -21,6 +21,9 @@ TOOLS := PATH="$(CURDIR)/$(B)/tools/bin:$$PATH"
 WERROR := -Dwerror=$(if $(filter true,$(CI)),true,false)
 INSTALL := -m pip install --quiet --no-compile
 
+# Modules are compiled when first imported, and not again by every rank of every launch.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-c test-python test-frameworks test-system lint lint-c lint-python format
 .PHONY: sanitize sanitize-build sanitize-threads test-arm wheel clean FORCE
 .SECONDARY:

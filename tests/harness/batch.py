@@ -72,7 +72,8 @@ class Batch:
             (self.folder / f"{rank}.jsonl").touch()
         self._lines = [[] for _ in range(self.ranks)]
         self._offsets = [0] * self.ranks
-        env = {**self.env, IN_A_BATCH: self.folder, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        env = {name: value() if callable(value) else value for name, value in self.env.items()}
+        env |= {IN_A_BATCH: self.folder, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
         self.job = Job(self.ranks, [sys.executable, "-u", "-m", "harness.worker"], env=env)
         fault = self._await_case("start", TIMEOUT_S)
         return fault and f"while starting: {fault}"

@@ -44,6 +44,7 @@ def prepare_environment():
         del os.environ[name]
     for name, value in DEFAULTS.items():
         os.environ.setdefault(name, value)
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every rank compiles every module
     # An MPI wheel's mpiexec lies beside Python, whether or not the venv is activated.
     _prepend("PATH", Path(sys.executable).parent)
     _prepend("PYTHONPATH", ROOT / "tests")
