@@ -11,7 +11,7 @@ from typing import Any
 
 from pycoll.integrations.torch._register import register as _register_backend
 
-__all__ = ["DistributedDataParallel"]  # noqa: F822
+__all__ = ["DistributedDataParallel"]
 
 
 def __getattr__(name: str) -> Any:

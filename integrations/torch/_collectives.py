@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.distributed import ReduceOp
 
 import pycoll
 from pycoll.integrations.torch._tensors import Array, as_array
@@ -30,7 +31,7 @@ _OPS = {
     "BOR": "bor",
     "BXOR": "bxor",
 }
-_OPS_BY_NUMBER = {int(getattr(torch.distributed.ReduceOp, name)): op for name, op in _OPS.items()}
+_OPS_BY_NUMBER = {int(getattr(ReduceOp.RedOpType, name)): op for name, op in _OPS.items()}
 
 
 def op_name(reduce_op: Any) -> str:

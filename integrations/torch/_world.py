@@ -132,7 +132,8 @@ def start_mpi() -> MPI.Intracomm:
     announced = os.environ.get("WORLD_SIZE", "1")
     if "TORCHELASTIC_RUN_ID" in os.environ and announced != "1":
         raise pycoll.Error(
-            f"pycoll runs on MPI, which cannot connect processes that torchrun started. {USE_MPIEXEC}"
+            "pycoll runs on MPI, which cannot connect the processes that torchrun starts. "
+            + USE_MPIEXEC
         )
     from mpi4py import MPI
 
