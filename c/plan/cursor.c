@@ -1,6 +1,9 @@
 /* Walking a strand's tiles, phases and steps, and the room that those need. */
 #include "plan/phase.h"
 
+/* An order holds a tile's number within its lane, and below that the steps taken in the tile. */
+enum { STEP_BITS = 24 };
+
 void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int strand) {
     const pycoll_schedule *schedule = plan->schedule;
     int turn = strand / schedule->lanes;
@@ -14,6 +17,11 @@ void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int str
         cursor->next_tile =
             pycoll_ceil_div(schedule->tile * (size_t)(turn + 1), (size_t)schedule->window);
     cursor->phases = cursor->phase = 0;
+    cursor->order = (uint64_t)turn << STEP_BITS;
+}
+
+uint64_t pycoll_cursor_order(const pycoll_cursor *cursor) {
+    return cursor->order;
 }
 
 static bool next_tile(pycoll_cursor *cursor) {
@@ -22,6 +30,9 @@ static bool next_tile(pycoll_cursor *cursor) {
         return false;
     cursor->rest = (pycoll_range){tile.begin + tile.count, cursor->rest.count - tile.count};
     cursor->next_tile = cursor->plan->schedule->tile;
+    if (cursor->phases > 0)
+        cursor->order = ((cursor->order >> STEP_BITS) + (uint64_t)cursor->plan->schedule->window)
+                        << STEP_BITS;
     cursor->phase = 0;
     cursor->index = 0;
     pycoll_lay_tile(cursor, tile);
@@ -37,6 +48,7 @@ bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step) {
             continue;
         }
         size_t index = cursor->index++;
+        cursor->order++;
         step->action = phase->action;
         step->from = phase->from;
         step->to = phase->to;

@@ -194,6 +194,7 @@ typedef struct {
     const pycoll_lane *lane;
     pycoll_range rest;
     size_t next_tile;
+    uint64_t order;
     int phases, phase;
     size_t index;
     pycoll_phase program[PYCOLL_MAX_PHASES];
@@ -204,5 +205,10 @@ void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int str
 
 /* Fill in the next step, or return false at the end. */
 bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step);
+
+/* Of the strands whose messages have arrived, the one with the lowest order should act first. The
+ * earliest tiles then spread while later ones fold; taking turns would keep all in step, with the
+ * core and the links idle by turns. Any order is correct. */
+uint64_t pycoll_cursor_order(const pycoll_cursor *cursor);
 
 #endif
