@@ -24,12 +24,17 @@ uint64_t pycoll_cursor_order(const pycoll_cursor *cursor) {
     return cursor->order;
 }
 
-static bool next_tile(pycoll_cursor *cursor) {
+pycoll_range pycoll_cursor_take_tile(pycoll_cursor *cursor) {
     pycoll_range tile = pycoll_piece(cursor->rest, cursor->next_tile, 0);
-    if (tile.count == 0)
-        return false;
     cursor->rest = (pycoll_range){tile.begin + tile.count, cursor->rest.count - tile.count};
     cursor->next_tile = cursor->plan->schedule->tile;
+    return tile;
+}
+
+static bool next_tile(pycoll_cursor *cursor) {
+    pycoll_range tile = pycoll_cursor_take_tile(cursor);
+    if (tile.count == 0)
+        return false;
     if (cursor->phases > 0)
         cursor->order = ((cursor->order >> STEP_BITS) + (uint64_t)cursor->plan->schedule->window)
                         << STEP_BITS;

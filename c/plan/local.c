@@ -48,8 +48,13 @@ static void move_parts(const pycoll_phase *phase, size_t index, pycoll_step *ste
     }
 }
 
+static void no_messages(const pycoll_phase *phase, pycoll_step *step) {
+    (void)phase, (void)step;
+}
+
 pycoll_phase *pycoll_lay_parts(pycoll_route *route, const pycoll_lane *lane, size_t piece) {
     pycoll_phase *phase = pycoll_lay(route, move_parts, route->range);
+    phase->summarise = no_messages;
     phase->as.parts.lane = lane;
     phase->as.parts.piece = piece;
     phase->steps = pycoll_ceil_div((size_t)route->plan->setup->embedding->ranks, PARTS_AT_ONCE);

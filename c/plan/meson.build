@@ -12,5 +12,6 @@ core_sources += files(
     'select.c',
     'swing.c',
     'tiling.c',
+    'traffic.c',
     'tree.c',
 )

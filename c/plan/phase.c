@@ -59,6 +59,7 @@ pycoll_phase *pycoll_lay(pycoll_route *route,
                          pycoll_range kept) {
     pycoll_phase *phase = &route->cursor->program[route->cursor->phases++];
     phase->spread = spread;
+    phase->summarise = NULL;
     phase->plan = route->plan;
     phase->steps = 1;
     phase->range = route->range;

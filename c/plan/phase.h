@@ -81,6 +81,9 @@ void pycoll_lay_pairs(pycoll_route *route);
 pycoll_phase *pycoll_lay_move(pycoll_route *route, pycoll_range range);
 pycoll_phase *pycoll_lay_parts(pycoll_route *route, const pycoll_lane *lane, size_t piece);
 
+/* Move past a strand's next tile and return it. Empty at the end. */
+pycoll_range pycoll_cursor_take_tile(pycoll_cursor *cursor);
+
 /* Lay the whole program of one tile. */
 void pycoll_lay_tile(pycoll_cursor *cursor, pycoll_range tile);
 

@@ -156,6 +156,8 @@ typedef struct pycoll_phase pycoll_phase;
 /* A phase is written once, as it spreads data out. Run backwards, it folds the data together. */
 struct pycoll_phase {
     void (*spread)(const pycoll_phase *phase, size_t index, pycoll_step *step);
+    /* Optional: the messages of all steps in one, with the right peers and counts only. */
+    void (*summarise)(const pycoll_phase *phase, pycoll_step *step);
     const pycoll_plan *plan;
     size_t steps;
     pycoll_range range;

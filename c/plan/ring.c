@@ -42,10 +42,37 @@ static void spread_along_line(const pycoll_phase *phase, size_t index, pycoll_st
     }
 }
 
+/* A node gives on every block but the next node's, and takes every block but its own. */
+static void summarise_cycle(const pycoll_phase *phase, pycoll_step *step) {
+    const pycoll_row *row = &phase->row;
+    int next = (row->position + phase->as.direction + row->length) % row->length;
+    int previous = (row->position - phase->as.direction + row->length) % row->length;
+    size_t all = phase->range.count, theirs = pycoll_part(phase->range, row->length, next).count;
+    pycoll_give(phase, step, pycoll_rank_at(phase->plan, row, next),
+                (pycoll_range){0, all - theirs}, 0);
+    pycoll_take(phase, step, pycoll_rank_at(phase->plan, row, previous),
+                (pycoll_range){0, all - phase->kept.count}, 0, false);
+}
+
+/* Each block crosses each link once, away from its owner. */
+static void summarise_line(const pycoll_phase *phase, pycoll_step *step) {
+    const pycoll_row *row = &phase->row;
+    size_t below = phase->kept.begin - phase->range.begin;
+    for (int side = -1; side <= 1; side += 2) {
+        if (row->position + side < 0 || row->position + side >= row->length)
+            continue;
+        int peer = pycoll_rank_at(phase->plan, row, row->position + side);
+        size_t beyond = side < 0 ? below : phase->range.count - below - phase->kept.count;
+        pycoll_give(phase, step, peer, (pycoll_range){0, phase->range.count - beyond}, 0);
+        pycoll_take(phase, step, peer, (pycoll_range){0, beyond}, 0, false);
+    }
+}
+
 static void lay_ring(pycoll_route *route, pycoll_row row, bool closed) {
     pycoll_phase *phase = pycoll_lay(route, closed ? spread_round_cycle : spread_along_line,
                                      pycoll_part(route->range, row.length, row.position));
     size_t sides = closed || row.length == 2 ? 1 : 2;
+    phase->summarise = closed ? summarise_cycle : summarise_line;
     phase->row = row;
     phase->as.direction = route->cursor->lane->direction;
     phase->steps = phase->range.count ? (size_t)row.length - 1 : 0;

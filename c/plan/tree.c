@@ -17,9 +17,17 @@ static void spread_down(const pycoll_phase *phase, size_t index, pycoll_step *st
                     children > 0);
 }
 
+static void summarise_pipeline(const pycoll_phase *phase, pycoll_step *step) {
+    for (int child = 0; child < phase->as.tree.children; child++)
+        pycoll_give(phase, step, phase->as.tree.child[child], phase->range, 0);
+    if (phase->as.tree.parent >= 0)
+        pycoll_take(phase, step, phase->as.tree.parent, phase->range, 0, false);
+}
+
 static pycoll_phase *lay_pipeline(pycoll_route *route, const pycoll_row *row, int parent) {
     pycoll_range nothing = {route->range.begin, 0};
     pycoll_phase *phase = pycoll_lay(route, spread_down, parent < 0 ? route->range : nothing);
+    phase->summarise = summarise_pipeline;
     phase->steps = pycoll_ceil_div(phase->range.count, route->plan->schedule->chunk) + 1;
     phase->as.tree.parent = parent < 0 ? -1 : pycoll_rank_at(route->plan, row, parent);
     phase->as.tree.children = 0;

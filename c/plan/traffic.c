@@ -1,0 +1,71 @@
+#include "plan/traffic.h"
+
+#include "plan/phase.h"
+
+#include <stdlib.h>
+
+typedef struct {
+    const pycoll_plan *plan;
+    pycoll_step step;
+    pycoll_flow *flows;
+    int count, room;
+    bool overflowed;
+} tally;
+
+static void count_sends(tally *total, size_t repeats) {
+    const pycoll_step *step = &total->step;
+    for (const pycoll_transfer *send = step->send; send < step->send + step->sends; send++) {
+        int at = 0;
+        while (at < total->count && total->flows[at].destination != send->peer)
+            at++;
+        if (at == total->room) {
+            total->overflowed = true;
+            return;
+        }
+        if (at == total->count)
+            total->flows[total->count++] = (pycoll_flow){total->plan->rank, send->peer, 0};
+        total->flows[at].bytes +=
+            repeats * send->count * pycoll_unit_bytes(&total->plan->call, send->buffer);
+    }
+}
+
+static void count_tiles(tally *total, pycoll_cursor *cursor, pycoll_range tile, size_t repeats) {
+    pycoll_lay_tile(cursor, tile);
+    for (int at = 0; at < cursor->phases; at++) {
+        const pycoll_phase *phase = &cursor->program[at];
+        for (size_t index = 0; index < (phase->summarise ? 1 : phase->steps); index++) {
+            total->step.sends = total->step.receives = 0;
+            if (phase->summarise)
+                phase->summarise(phase, &total->step);
+            else
+                phase->spread(phase, index, &total->step);
+            count_sends(total, repeats);
+        }
+    }
+}
+
+int pycoll_plan_traffic(const pycoll_plan *plan, pycoll_flow *flows, int room) {
+    size_t capacity = (size_t)pycoll_step_capacity(plan->setup);
+    pycoll_transfer *transfers = malloc(2 * capacity * sizeof *transfers);
+    if (!transfers)
+        return -2;
+    tally total = {plan, {.send = transfers, .receive = transfers + capacity}, flows, 0, room,
+                   false};
+    pycoll_cursor cursor;
+
+    for (int strand = 0; strand < plan->schedule->lanes * plan->schedule->window; strand++) {
+        pycoll_cursor_start(&cursor, plan, strand);
+        pycoll_range tile = pycoll_cursor_take_tile(&cursor);
+        while (tile.count > 0) {
+            /* Tiles of one size send the same. */
+            size_t repeats = 1;
+            pycoll_range next = pycoll_cursor_take_tile(&cursor);
+            for (; next.count == tile.count; next = pycoll_cursor_take_tile(&cursor))
+                repeats++;
+            count_tiles(&total, &cursor, tile, repeats);
+            tile = next;
+        }
+    }
+    free(transfers);
+    return total.overflowed ? -1 : total.count;
+}
