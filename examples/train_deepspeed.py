@@ -9,8 +9,8 @@ import argparse
 import time
 from pathlib import Path
 
+import deepspeed.comm as dist
 import torch
-import torch.distributed as dist
 from gpt import batches, build_gpt, continue_text, next_byte_loss
 
 import pycoll.integrations.deepspeed

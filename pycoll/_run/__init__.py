@@ -48,6 +48,7 @@ def run_script(words: list[str], is_module: bool, settings: dict[str, Any]) -> i
 
 
 def _switch_to_pycoll(given: dict[str, Any]) -> None:
+    from pycoll.integrations._accelerate import show_ranks_to_accelerate
     from pycoll.integrations.torch import _redirect, _world
     from pycoll.integrations.torch._settings import Settings
 
@@ -58,6 +59,7 @@ def _switch_to_pycoll(given: dict[str, Any]) -> None:
             f"the script runs on {world.size} ranks; {world.aggregators} more aggregate for them"
         )
     _redirect.redirect()
+    show_ranks_to_accelerate()
 
     def patch_deepspeed() -> None:
         integration = importlib.import_module(_DEEPSPEED_INTEGRATION)
