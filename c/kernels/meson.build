@@ -28,12 +28,14 @@ if host_machine.cpu_family() == 'x86_64'
     ]
 elif host_machine.cpu_family() == 'aarch64'
     kernel_candidates = [['neon', '__ARM_NEON', ['-march=armv8-a']]]
-    if host_machine.system() == 'linux'
+    # Old Clang takes the SVE flag but emits only NEON. Its lack of this header gives it away.
+    sve_flag = '-march=armv8.2-a+sve'
+    if host_machine.system() == 'linux' and cc.has_header('arm_sve.h', args: sve_flag)
         kernel_candidates += [
             [
                 'sve',
                 '__ARM_FEATURE_SVE',
-                ['-march=armv8.2-a+sve']
+                [sve_flag]
                 + cc.get_supported_arguments('--param=aarch64-autovec-preference=2'),
             ],
         ]
