@@ -2,6 +2,9 @@
 bound_headers = files(
     '../include/pycoll.h',
     '../kernels/kernels.h',
+    '../topology/topology.h',
+    '../topology/embedding.h',
+    '../topology/machine.h',
 )
 
 binding_source = custom_target(

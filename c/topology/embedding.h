@@ -51,7 +51,8 @@ typedef struct {
     double links;   /* one-way links among these nodes, at most `interfaces` for each node */
 
     /* The longest edge in use. More than one hop means that the nodes are disconnected; only then
-     * may the grids have longer edges too, as for a group that takes every other node of a torus. */
+     * may the grids have longer edges too, as for a group that takes every other node of a torus.
+     * No spanning tree of these nodes has a shorter longest edge. */
     struct {
         int hops;
         int ranks[2];

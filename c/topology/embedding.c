@@ -1,0 +1,256 @@
+/* Gathers ranks into nodes, and chooses among the views in which rings can be found. */
+#include "topology/embedding.h"
+
+#include "support/report.h"
+#include "topology/graph.h"
+#include "topology/layout.h"
+
+#include <stdlib.h>
+
+static void free_grid(pycoll_grid *grid) {
+    free(grid->node_at);
+    free(grid->cell_of);
+    *grid = (pycoll_grid){0};
+}
+
+void pycoll_embedding_free(pycoll_embedding *embedding) {
+    if (!embedding)
+        return;
+    free(embedding->first_member);
+    free(embedding->members);
+    free(embedding->node_of);
+    free(embedding->local_of);
+    free_grid(&embedding->ring);
+    free_grid(&embedding->torus);
+    free(embedding->tree.parent);
+    free(embedding->tree.first_child);
+    free(embedding->tree.children);
+    free(embedding);
+}
+
+static int lowest_rank(const pycoll_embedding *e, int node) {
+    return e->members[e->first_member[node]];
+}
+
+static bool gather_nodes(const pycoll_topology *placed, pycoll_embedding *e) {
+    size_t ranks = (size_t)e->ranks;
+    e->first_member = calloc(ranks + 1, sizeof(int));
+    e->members = calloc(ranks, sizeof(int));
+    e->node_of = calloc(ranks, sizeof(int));
+    e->local_of = calloc(ranks, sizeof(int));
+    int *number = calloc((size_t)pycoll_place_limit(placed), sizeof *number);
+    if (!e->first_member || !e->members || !e->node_of || !e->local_of || !number) {
+        free(number);
+        return false;
+    }
+    for (int rank = 0; rank < e->ranks; rank++) {
+        int *known = &number[pycoll_place_of(placed, rank)];
+        if (!*known)
+            *known = ++e->nodes;
+        e->node_of[rank] = *known - 1;
+        e->local_of[rank] = e->first_member[*known]++;
+    }
+    free(number);
+    e->fewest_local = e->ranks;
+    for (int node = 0; node < e->nodes; node++) {
+        int local = e->first_member[node + 1];
+        e->fewest_local = local < e->fewest_local ? local : e->fewest_local;
+        e->most_local = local > e->most_local ? local : e->most_local;
+        e->first_member[node + 1] += e->first_member[node];
+    }
+    for (int rank = 0; rank < e->ranks; rank++)
+        e->members[e->first_member[e->node_of[rank]] + e->local_of[rank]] = rank;
+    return true;
+}
+
+static bool cycle_in_node_order(int nodes, pycoll_grid *grid) {
+    *grid = (pycoll_grid){.axes = 1, .axis = {{nodes, nodes > 2}}};
+    grid->node_at = calloc((size_t)nodes, sizeof(int));
+    grid->cell_of = calloc((size_t)nodes, sizeof(int));
+    if (!grid->node_at || !grid->cell_of)
+        return false;
+    for (int node = 0; node < nodes; node++)
+        grid->node_at[node] = grid->cell_of[node] = node;
+    return true;
+}
+
+static bool embed_on_switch(pycoll_embedding *e) {
+    if (!pycoll_binary_tree(e->nodes, &e->tree))
+        return false;
+    if (e->nodes == 1)
+        return true;
+    e->links = e->nodes;
+    e->gap.hops = 1;
+    e->gap.ranks[1] = lowest_rank(e, 1);
+    return cycle_in_node_order(e->nodes, &e->ring) && cycle_in_node_order(e->nodes, &e->torus);
+}
+
+static bool edges_within(const pycoll_graph *graph, const pycoll_grid *grid, int hops) {
+    for (int axis = 0, stride = 1; axis < grid->axes; stride *= grid->axis[axis++].length) {
+        int last = grid->axis[axis].length - 1;
+        for (int cell = 0; cell < graph->nodes; cell++) {
+            bool at_end = cell / stride % (last + 1) == last;
+            int next = at_end ? cell - last * stride : cell + stride;
+            if ((!at_end || grid->axis[axis].closed) &&
+                pycoll_network_hops(graph->network, graph->place[grid->node_at[cell]],
+                                    graph->place[grid->node_at[next]]) > hops)
+                return false;
+        }
+    }
+    return true;
+}
+
+static void offer(const pycoll_graph *graph, int hops, pycoll_grid *found, pycoll_grid *grid) {
+    if (pycoll_grid_links(found) > pycoll_grid_links(grid) && edges_within(graph, found, hops)) {
+        free_grid(grid);
+        *grid = *found;
+    } else {
+        free_grid(found);
+    }
+}
+
+/* Look for grids with the nodes at `place` in another network, and take those that use more links
+ * without a longer edge on the real one. */
+static bool try_view(const pycoll_graph *graph, const pycoll_network *view, const int *place,
+                     pycoll_embedding *e) {
+    pycoll_grid ring = {0};
+    pycoll_grid torus = {0};
+    if (!pycoll_find_grids(view, place, graph->nodes, &ring, &torus)) {
+        free_grid(&ring);
+        free_grid(&torus);
+        return false;
+    }
+    offer(graph, e->gap.hops, &ring, &e->ring);
+    offer(graph, e->gap.hops, &torus, &e->torus);
+    return true;
+}
+
+/* A scheduler that routes a folded axis around a broken node leaves a torus that only the logical
+ * coordinates show. They are a hint: nothing says that they are closed, or even distinct. */
+static bool try_logical_view(const pycoll_topology *placed, const pycoll_graph *graph, int *place,
+                             pycoll_embedding *e) {
+    pycoll_network view = placed->logical;
+    if (pycoll_grid_links(&e->torus) >= pycoll_network_interfaces(&view))
+        return true;
+    for (int node = 0; node < e->nodes; node++)
+        place[node] = placed->logical_place[lowest_rank(e, node)];
+    int *index = pycoll_index_places(&view, place, e->nodes);
+    if (!index)
+        return false;
+    bool distinct = true;
+    for (int node = 0; node < e->nodes; node++)
+        distinct &= index[place[node]] == node + 1;
+    free(index);
+    if (!distinct)
+        return true;
+    if (!try_view(graph, &view, place, e))
+        return false;
+    for (int axis = 0; axis < view.axes; axis++)
+        view.wrap[axis] = false;
+    return try_view(graph, &view, place, e);
+}
+
+/* Number the occupied positions of an axis without gaps, and add them to `place`. The axis stays
+ * closed if the way round is no longer than `hops`; else it opens at its widest gap. */
+static bool squeeze_axis(const pycoll_graph *graph, int axis, int hops, pycoll_network *view,
+                         int *place) {
+    const pycoll_network *network = graph->network;
+    int extent = network->extent[axis];
+    int *number = calloc((size_t)extent, sizeof *number);
+    if (!number)
+        return false;
+    int at[PYCOLL_MAX_AXES];
+    int last = 0;
+    for (int node = 0; node < graph->nodes; node++) {
+        pycoll_network_coordinates(network, graph->place[node], at);
+        number[at[axis]] = 1;
+        last = at[axis] > last ? at[axis] : last;
+    }
+    int origin = 0;
+    int widest = 0;
+    for (int i = 0, previous = last - extent; network->wrap[axis] && i < extent; i++)
+        if (number[i]) {
+            if (i - previous > widest) {
+                widest = i - previous;
+                origin = i;
+            }
+            previous = i;
+        }
+    int count = 0;
+    for (int i = 0; i < extent; i++)
+        if (number[(origin + i) % extent])
+            number[(origin + i) % extent] = count++;
+    view->extent[axis] = count;
+    view->wrap[axis] = network->wrap[axis] && count > 2 && widest <= hops;
+    for (int node = 0; node < graph->nodes; node++) {
+        pycoll_network_coordinates(network, graph->place[node], at);
+        place[node] = place[node] * count + number[at[axis]];
+    }
+    free(number);
+    return true;
+}
+
+/* A group that takes every other plane of a torus is a torus once the empty planes are gone. */
+static bool try_squeezed_view(const pycoll_graph *graph, int *place, pycoll_embedding *e) {
+    pycoll_network view = *graph->network;
+    for (int node = 0; node < e->nodes; node++)
+        place[node] = 0;
+    for (int axis = view.axes - 1; axis >= 0; axis--)
+        if (!squeeze_axis(graph, axis, e->gap.hops, &view, place))
+            return false;
+    return try_view(graph, &view, place, e);
+}
+
+/* `spare` has room for a place for each node. */
+static bool embed_graph(const pycoll_topology *placed, const pycoll_graph *graph, int *spare,
+                        pycoll_embedding *e) {
+    pycoll_edge longest;
+    if (!pycoll_span_tree(graph, &e->tree, &longest))
+        return false;
+    e->gap.hops = longest.hops;
+    for (int end = 0; end < 2; end++)
+        e->gap.ranks[end] = lowest_rank(e, longest.nodes[end]);
+    for (int node = 0; node < e->nodes; node++) {
+        int degree = pycoll_degree(graph, node);
+        e->links += degree < e->interfaces ? degree : e->interfaces;
+    }
+    if (e->nodes == 1)
+        return true;
+    bool ok = e->gap.hops > 1
+                  ? try_squeezed_view(graph, spare, e)
+                  : pycoll_find_grids(graph->network, graph->place, e->nodes, &e->ring, &e->torus);
+    return ok && (!placed->logical_place || try_logical_view(placed, graph, spare, e));
+}
+
+static bool embed_on_network(const pycoll_topology *placed, pycoll_embedding *e) {
+    int *place = calloc(2 * (size_t)e->ranks, sizeof *place);
+    if (!place)
+        return false;
+    for (int node = 0; node < e->nodes; node++)
+        place[node] = pycoll_place_of(placed, lowest_rank(e, node));
+    pycoll_graph graph;
+    bool ok = pycoll_graph_init(&graph, &placed->network, place, e->nodes) &&
+              embed_graph(placed, &graph, place + e->nodes, e);
+    pycoll_graph_free(&graph);
+    free(place);
+    return ok;
+}
+
+pycoll_status pycoll_embed(const pycoll_topology *placed, pycoll_embedding **embedding) {
+    pycoll_status status = pycoll_check_ranks(placed->ranks);
+    if (status != PYCOLL_OK)
+        return status;
+    pycoll_embedding *e = calloc(1, sizeof *e);
+    if (!e)
+        return pycoll_out_of_memory("a group's rings");
+    e->ranks = placed->ranks;
+    e->on_switch = pycoll_topology_is_switch(placed);
+    e->interfaces = pycoll_network_interfaces(&placed->network);
+    if (!gather_nodes(placed, e) ||
+        !(e->on_switch ? embed_on_switch(e) : embed_on_network(placed, e))) {
+        pycoll_embedding_free(e);
+        return pycoll_out_of_memory("a group's rings");
+    }
+    *embedding = e;
+    return PYCOLL_OK;
+}

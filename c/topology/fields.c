@@ -1,0 +1,153 @@
+#include "topology/fields.h"
+
+#include <limits.h>
+#include <string.h>
+
+enum { SHOWN_BYTES = 80, NO_BREAK_SPACE = 0xa0, BYTE_ORDER_MARK = 0xfeff };
+
+static bool is_blank(char c) {
+    return c == ' ' || (c >= '\t' && c <= '\r');
+}
+
+static bool is_digit(char c) {
+    return c >= '0' && c <= '9';
+}
+
+pycoll_span pycoll_span_of(const char *string) {
+    return (pycoll_span){string, strlen(string)};
+}
+
+pycoll_span pycoll_span_trim(pycoll_span span) {
+    while (span.length && is_blank(span.chars[0]))
+        span = (pycoll_span){span.chars + 1, span.length - 1};
+    while (span.length && is_blank(span.chars[span.length - 1]))
+        span.length--;
+    return span;
+}
+
+bool pycoll_span_is(pycoll_span span, const char *word) {
+    if (span.length != strlen(word))
+        return false;
+    for (size_t i = 0; i < span.length; i++) {
+        char c = span.chars[i];
+        if ((c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c) != word[i])
+            return false;
+    }
+    return true;
+}
+
+bool pycoll_span_cut(pycoll_span *rest, const char *marks, pycoll_span *head) {
+    for (size_t i = 0; i < rest->length; i++)
+        if (strchr(marks, rest->chars[i])) {
+            *head = (pycoll_span){rest->chars, i};
+            *rest = (pycoll_span){rest->chars + i + 1, rest->length - i - 1};
+            return true;
+        }
+    return false;
+}
+
+bool pycoll_span_integer(pycoll_span span, int *value) {
+    const char *at = span.chars;
+    const char *end = at + span.length;
+    bool negative = at < end && *at == '-';
+    if (negative || (at < end && *at == '+'))
+        at++;
+    if (at == end || !is_digit(*at))
+        return false;
+    int sum = 0;
+    for (; at < end && is_digit(*at); at++)
+        sum = sum >= INT_MAX / 10 ? INT_MAX : 10 * sum + (*at - '0');
+    if (end - at == 2 && at[0] == '.' && at[1] == '0') /* as data frames write whole numbers */
+        at = end;
+    *value = negative ? -sum : sum;
+    return at == end;
+}
+
+int pycoll_span_shown(pycoll_span span) {
+    return span.length < SHOWN_BYTES ? (int)span.length : SHOWN_BYTES;
+}
+
+static pycoll_span unquote(pycoll_span span) {
+    span = pycoll_span_trim(span);
+    if (span.length >= 2 && (span.chars[0] == '"' || span.chars[0] == '\'') &&
+        span.chars[span.length - 1] == span.chars[0])
+        return pycoll_span_trim((pycoll_span){span.chars + 1, span.length - 2});
+    return span;
+}
+
+void pycoll_split(pycoll_span line, char separator, pycoll_fields *fields) {
+    const char *at = line.chars;
+    const char *end = at + line.length;
+    bool by_blanks = separator == ' ';
+    for (fields->count = 0; fields->count < PYCOLL_MAX_FIELDS; at++) {
+        while (at < end && is_blank(*at) && (by_blanks || *at != separator))
+            at++;
+        if (at < end && *at == '#')
+            return;
+        const char *start = at;
+        for (bool quoted = false; at < end; at++) {
+            quoted ^= *at == '"';
+            if (!quoted && *at == '#' && is_blank(at[-1]))
+                end = at;
+            if (at == end || (!quoted && (by_blanks ? is_blank(*at) : *at == separator)))
+                break;
+        }
+        fields->field[fields->count++] = unquote((pycoll_span){start, (size_t)(at - start)});
+        if (at == end)
+            return;
+    }
+}
+
+/* The next byte, or UTF-16 unit. Only ASCII has a meaning, so other units need not survive. */
+static int next_char(pycoll_lines *lines) {
+    int first = getc(lines->file);
+    if (!lines->wide || first == EOF)
+        return first;
+    int second = getc(lines->file);
+    if (second == EOF)
+        return EOF;
+    int unit = lines->wide == 0xff ? second << 8 | first : first << 8 | second;
+    if (unit == NO_BREAK_SPACE || unit == BYTE_ORDER_MARK)
+        return ' ';
+    return unit < 0x80 ? unit : '?';
+}
+
+/* Turn a UTF-8 byte-order mark, no-break space or ideographic space that ends `chars` into a
+ * space, and return the new length. */
+static size_t fold_blank(char *chars, size_t length) {
+    static const char *const blanks[] = {"\xef\xbb\xbf", "\xc2\xa0", "\xe3\x80\x80"};
+    for (size_t i = 0; i < sizeof blanks / sizeof *blanks; i++) {
+        size_t bytes = strlen(blanks[i]);
+        if (length >= bytes && !memcmp(chars + length - bytes, blanks[i], bytes)) {
+            chars[length - bytes] = ' ';
+            return length - bytes + 1;
+        }
+    }
+    return length;
+}
+
+bool pycoll_next_line(pycoll_lines *lines, pycoll_span *line) {
+    int c = next_char(lines);
+    if (lines->number == 0 && (c == 0xff || c == 0xfe) && getc(lines->file) == (c ^ 1)) {
+        lines->wide = c;
+        c = next_char(lines);
+    }
+    if (lines->after_cr && c == '\n')
+        c = next_char(lines);
+    if (c == EOF)
+        return false;
+    lines->number += lines->number < INT_MAX;
+    size_t length = 0;
+    for (; c != EOF && c != '\n' && c != '\r'; c = next_char(lines)) {
+        if (c == 0 || length == sizeof lines->chars) {
+            lines->malformed = true;
+            return false;
+        }
+        lines->chars[length++] = (char)c;
+        if (c >= 0x80)
+            length = fold_blank(lines->chars, length);
+    }
+    lines->after_cr = c == '\r';
+    *line = pycoll_span_trim((pycoll_span){lines->chars, length});
+    return true;
+}
