@@ -8,6 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pycoll._buckets import Gradient, plan_buckets, schedule
+from pycoll._buckets.plan_file import dump_plan, parse_plan
+from pycoll._buckets.report import Step
 from pycoll._buckets.search import split
 from pycoll._buckets.suggest import suggest_settings
 
@@ -86,6 +88,12 @@ def test_a_large_tensor_stays_whole_where_splitting_gains_nothing():
     assert len(plan_buckets([Gradient("w", 64 * MIB, 1.0)], linear(0, 1e9)).buckets) == 1
 
 
+def test_slack_merges_small_gradients_but_makes_no_large_bucket():
+    model = [Gradient(str(i), MIB, float(i)) for i in range(17)]
+    plan = plan_buckets(model, linear(1e-3, 1e9))
+    assert [bucket.nbytes // MIB for bucket in plan.buckets] == [8, 8, 1]
+
+
 def test_a_large_model_beats_every_fixed_size_with_few_calls_of_the_cost_model():
     model = [Gradient(str(i), 4096 if i % 2 else 3 * MIB, i * 1e-3) for i in range(1000)]
     model_cost, asked = linear(4e-3, 3e9), set()
@@ -101,15 +109,47 @@ def test_a_large_model_beats_every_fixed_size_with_few_calls_of_the_cost_model()
         assert plan.exposed_s < suggestion.exposed_s
 
 
-def test_suggestions_follow_each_framework_s_filling_rule():
+def test_suggestions_follow_each_framework_s_rules():
     model = [Gradient(str(i), 400, float(i + 1)) for i in range(4)]
 
     deepspeed, megatron = suggest_settings(model, linear(1.5, 4000), {"float32": 4})
 
-    # Pairs are best: a call takes longer than one gradient, and less than two.
-    assert 200 <= deepspeed.elements < 300
+    # With overlap, pairs are best: a call takes longer than one gradient, and less than two.
     assert 100 < megatron.elements <= 200
-    assert deepspeed.exposed_s == megatron.exposed_s == pytest.approx(1.7)
+    assert megatron.exposed_s == pytest.approx(1.7)
+    assert (deepspeed.elements, deepspeed.exposed_s) == (400, pytest.approx(1.9))
+    assert suggest_settings(model, linear(1e-6, 4000), {"float32": 4})[0].elements <= 100
+
+
+def test_a_plan_survives_its_file():
+    plan = plan_buckets([Gradient("重み", 64 * MIB, 1 / 3, "bfloat16", 0.1)], linear(1e-5, 1e9))
+    for encoding in ("utf-8", "utf-8-sig", "utf-16"):
+        assert parse_plan(dump_plan(plan).encode(encoding), "plan.json") == plan
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ('"version": 1', '"version": 2', "version 2"),
+        ("pycoll bucket plan", "other", '"format"'),
+        ('"buckets"', '"bucket"', "no 'buckets'"),
+        ('"stop": 8', '"stop": 4', "total of 8 bytes"),
+        ('"stop": 8', '"stop": 8.0', "whole numbers"),
+        ('"start": 0', '"start": 4', "must start"),
+        ('"nbytes"', '"bytes"', "bytes"),
+        ("]", "", "line"),
+    ],
+)
+def test_a_damaged_plan_file_is_refused(old, new, complaint):
+    text = dump_plan(plan_buckets([Gradient("w", 8, 1.0)], linear(1, 1)))
+    with pytest.raises(ValueError, match=f"plan.json is not a usable bucket plan: .*{complaint}"):
+        parse_plan(text.replace(old, new), "plan.json")
+
+
+def test_time_in_the_hooks_counts_as_exposed():
+    spans = [(1.0, 4.0), (3.0, 5.0), (8.0, 12.0)]
+    step = Step(spans, pauses=[(1.0, 1.5), (8.0, 8.25)], backward_s=10.0, end_s=12.0)
+    assert (step.hidden_s, step.exposed_s) == (5.25, 2.75)
 
 
 def test_no_bytes_need_no_buckets():

@@ -22,6 +22,7 @@ _CUT_ALIGNMENT = 256  # a cache line of A64FX, and whole elements of every dtype
 _MAX_EXTRA_CUTS = 2048  # keeps the search quick for models of any size
 _MAX_EXACT_PIECES = 24
 _SAMPLES_PER_OCTAVE = 4
+_ROUNDING = 1e-12
 
 
 def plan_buckets(
@@ -37,7 +38,6 @@ def plan_buckets(
     if not pieces:
         return schedule(ordered, [], cost)
 
-    sizes = np.array([piece.nbytes for piece in pieces], dtype=np.int64)
     ready_s = np.maximum.accumulate([piece.ready_s for piece in pieces])
     curves = []
     for dtype in sorted({piece.dtype for piece in pieces}):
@@ -46,21 +46,29 @@ def plan_buckets(
         curves.append((offsets, knots, [cost(int(n), dtype) if n else 0.0 for n in knots]))
 
     earliest_s = np.zeros(len(pieces) + 1)
-    last_bucket_from = [0] * (len(pieces) + 1)
-    for stop in range(1, len(pieces) + 1):
-        end_s = np.maximum(earliest_s[:stop], ready_s[stop - 1])
-        for offsets, knots, seconds in curves:
-            end_s += np.interp(offsets[stop] - offsets[:stop], knots, seconds)
-        # Within rounding, take the longest bucket: fewer calls for the same time.
-        last_bucket_from[stop] = int(np.argmax(end_s <= end_s.min() * (1 + 1e-12)))
-        earliest_s[stop] = end_s[last_bucket_from[stop]]
 
-    ends = np.cumsum(sizes)
+    def last_bucket(stop: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The duration and earliest end of the bucket from each earlier piece up to `stop`."""
+        seconds = np.zeros(stop)
+        for offsets, knots, knot_seconds in curves:
+            seconds += np.interp(offsets[stop] - offsets[:stop], knots, knot_seconds)
+        return seconds, np.maximum(earliest_s[:stop], ready_s[stop - 1]) + seconds
+
+    for stop in range(1, len(pieces) + 1):
+        earliest_s[stop] = last_bucket(stop)[1].min()
+
+    # Many plans share the earliest end. Spend the slack on merging small buckets only: large ones
+    # would start late, and cost dearly on a network that is slower than its model.
+    starts = np.cumsum([0, *(piece.nbytes for piece in pieces)])
     boundaries = []
-    stop = len(pieces)
+    stop, deadline_s = len(pieces), earliest_s[-1]
     while stop:
-        boundaries.append(int(ends[stop - 1]))
-        stop = last_bucket_from[stop]
+        boundaries.append(int(starts[stop]))
+        seconds, end_s = last_bucket(stop)
+        is_small = starts[stop] - starts[:stop] <= piece_bytes
+        is_best = end_s <= earliest_s[stop] * (1 + _ROUNDING)
+        stop = int(np.argmax(is_best | (is_small & (end_s <= deadline_s))))
+        deadline_s -= seconds[stop]
     return schedule(ordered, boundaries[::-1], cost)
 
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from pycoll._buckets.plan import Cost, Gradient, schedule
+from pycoll._buckets.plan import BucketPlan, Cost, Gradient, schedule
 
 _STEPS_PER_OCTAVE = 4
+_NEARLY = 1.01
 
 
 @dataclass(frozen=True)
@@ -34,19 +35,27 @@ def suggest_settings(
         return []
     cost = functools.lru_cache(maxsize=None)(cost)
     counts = [gradient.nbytes // itemsizes[gradient.dtype] for gradient in gradients]
-    suggestions = []
-    for framework, setting, may_overflow in (
-        ("DeepSpeed", "zero_optimization.reduce_bucket_size", False),
-        ("Megatron", "DistributedDataParallelConfig.bucket_size", True),
-    ):
-        plans = {
-            limit: schedule(gradients, _fill(gradients, counts, limit, may_overflow), cost)
+
+    def plans(timed: Sequence[Gradient], may_overflow: bool) -> dict[int, BucketPlan]:
+        return {
+            limit: schedule(timed, _fill(timed, counts, limit, may_overflow), cost)
             for limit in _limits(counts)
         }
-        best = min(plans, key=lambda limit: (plans[limit].end_s, -limit))
-        plan = plans[best]
-        suggestions.append(Suggestion(framework, setting, best, len(plan.buckets), plan.exposed_s))
-    return suggestions
+
+    # On CPUs DeepSpeed waits for each bucket, so it hides nothing, and a larger one only saves
+    # calls. It also allocates the full size: take the smallest that is nearly as good as any.
+    deepspeed = plans([replace(g, ready_s=0.0, copy_s=0.0) for g in gradients], may_overflow=False)
+    good_s = _NEARLY * min(plan.exposed_s for plan in deepspeed.values())
+    smallest = min(limit for limit, plan in deepspeed.items() if plan.exposed_s <= good_s)
+    megatron = plans(gradients, may_overflow=True)
+    earliest = min(megatron, key=lambda limit: (megatron[limit].end_s, -limit))
+    return [
+        Suggestion(framework, setting, limit, len(plan.buckets), plan.exposed_s)
+        for framework, setting, limit, plan in (
+            ("DeepSpeed", "zero_optimization.reduce_bucket_size", smallest, deepspeed[smallest]),
+            ("Megatron", "DistributedDataParallelConfig.bucket_size", earliest, megatron[earliest]),
+        )
+    ]
 
 
 def _limits(counts: Sequence[int]) -> Iterator[int]:
