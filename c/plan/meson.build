@@ -7,6 +7,7 @@ core_sources += files(
     'machine.c',
     'pairs.c',
     'phase.c',
+    'profile.c',
     'program.c',
     'ring.c',
     'select.c',
