@@ -1,73 +1,172 @@
-/* The one cost model. A call is as slow as its busiest link, its core, or the chain of steps in
- * one strand. */
+/* The one cost model.
+ *
+ * Three things can hold a call up: the busiest link, the core, and the chain of steps in a strand.
+ * While all strands are in the same leg, each leg takes as long as its own worst of the three. Once
+ * they are spread over all legs, the whole call takes as long as its worst. With n tiles on a lane,
+ * about one n-th of the work runs in the first way, as the pipeline fills and drains. */
 #include "plan/cost.h"
 #include "plan/phase.h"
 
 #include <math.h>
 
-/* What folding one byte of a tile asks of a rank. Spreading asks the same, less the additions. */
+/* The seconds that all tiles of all lanes ask for in one leg, or in the whole call. */
 typedef struct {
-    double steps, messages; /* per tile */
-    double sent;            /* also the bytes added */
-    double link;            /* on the busiest link, if the lanes share them evenly */
+    double chain_s; /* of the slowest lane's strands */
+    double core_s;
+    double sent_s; /* of all this node's messages, one after another */
+    double link_s[PYCOLL_MAX_AXES];
 } demand;
 
-static demand rings(const pycoll_grid *grid, int lanes) {
-    demand total = {0};
-    double left = 1;
-    bool lines = false;
-    for (int axis = 0; axis < grid->axes; axis++) {
-        double length = grid->axis[axis].length;
-        total.steps += length - 1;
-        total.sent += left * (length - 1) / length;
-        left /= length;
-        lines |= !grid->axis[axis].closed && length > 2;
-    }
-    total.messages = total.steps;
-    total.link = total.sent / lanes * (lines && lanes > grid->axes ? 2 : 1);
-    return total;
+enum { FOLD, SPREAD, WAYS };
+
+typedef struct {
+    const pycoll_setup *setup;
+    const pycoll_call *call;
+    const pycoll_schedule *schedule;
+    double carriers; /* the ranks of a node that share its links */
+    bool runs[WAYS];
+    int legs;
+    demand leg[PYCOLL_MAX_LEGS][WAYS];
+    demand whole;
+    double ends_s; /* the first and the last message, while the core has nothing to do */
+} account;
+
+static double core_s(const pycoll_machine *machine, double bytes) {
+    return machine->message_s + (bytes > (double)machine->eager_bytes
+                                     ? machine->rendezvous_core_s
+                                     : bytes / machine->eager_bytes_per_s);
 }
 
-static demand swing(const pycoll_setup *setup, const pycoll_schedule *schedule) {
+static double flight_s(const pycoll_machine *machine, const pycoll_leg *leg) {
+    double seconds = machine->latency_s - machine->message_s + (leg->hops - 1) * machine->hop_s;
+    if (leg->bytes > (double)machine->eager_bytes)
+        seconds += machine->rendezvous_s - machine->rendezvous_core_s;
+    return seconds;
+}
+
+/* Enter `tiles` tiles of `bytes` on a lane and its twin, and add to that lane's `chains_s`. */
+static void enter_tiles(account *books, int lane, double twins, double tiles, double bytes,
+                        double chains_s[][WAYS]) {
+    const pycoll_machine *machine = &books->setup->machine;
+    pycoll_leg legs[PYCOLL_MAX_LEGS];
+    books->legs = pycoll_legs(books->setup, books->call, books->schedule, lane, bytes, legs);
+
+    for (int at = 0; at < books->legs; at++) {
+        const pycoll_leg *leg = &legs[at];
+        double message_s = core_s(machine, leg->bytes);
+        double wire_s = books->carriers * leg->bytes / machine->link_bytes_per_s;
+        double transit_s = flight_s(machine, leg) + leg->sharing * wire_s;
+        /* A step's later sends hide the flight of its first message. */
+        double step_s = fmax(leg->sends * message_s, (leg->sends + 1) / 2 * message_s + transit_s);
+        double rounds = tiles * leg->rounds, link_s = rounds * leg->sharing * wire_s;
+        bool both = books->runs[FOLD] && books->runs[SPREAD] && leg->spreads;
+        bool elsewhere = leg->both_ways == 0;
+
+        books->whole.link_s[leg->axis] += link_s * (both || elsewhere ? leg->both_ways : 1);
+        if (at == 0)
+            books->ends_s = fmax(books->ends_s, transit_s);
+        for (int way = FOLD; way < WAYS; way++) {
+            if (!books->runs[way] || (way == SPREAD && books->runs[FOLD] && !both))
+                continue;
+            double add_s = way == FOLD ? leg->adds * leg->bytes / machine->add_bytes_per_s : 0;
+            double work_s = twins * rounds * (leg->sends * message_s + add_s);
+            double sent_s = twins * rounds * leg->sends * wire_s;
+            demand *sum = &books->leg[at][way];
+            chains_s[at][way] += tiles * leg->steps * (step_s + add_s) / books->schedule->window;
+            sum->core_s += work_s;
+            sum->sent_s += sent_s;
+            sum->link_s[leg->axis] += link_s;
+            books->whole.core_s += elsewhere ? 0 : work_s;
+            books->whole.sent_s += elsewhere ? 0 : sent_s * (both ? leg->both_ways / 2 : 1);
+        }
+    }
+}
+
+/* Enter a lane and its twin. Returns the number of whole tiles that the lane amounts to. */
+static double enter_lane(account *books, int lane, double twins) {
+    const pycoll_schedule *schedule = books->schedule;
+    double window = schedule->window, units = (double)schedule->lane[lane].range.count;
+    double each = ceil(units / window / (double)schedule->tile), tiles = window * each;
+    if (units == 0)
+        return 0;
+    double bytes = units / tiles / books->carriers *
+                   (double)pycoll_bytes_per_unit(books->setup, books->call, schedule);
+    double split = each > 1 ? window - 1 : 0; /* to start out of step, and end so */
+    double chains_s[PYCOLL_MAX_LEGS][WAYS] = {{0}}, chain_s = 0;
+
+    if (split > 0)
+        enter_tiles(books, lane, twins, 2 * split, bytes / 2, chains_s);
+    enter_tiles(books, lane, twins, tiles - split, bytes, chains_s);
+    for (int at = 0; at < books->legs; at++) {
+        for (int way = FOLD; way < WAYS; way++) {
+            books->leg[at][way].chain_s = fmax(books->leg[at][way].chain_s, chains_s[at][way]);
+            chain_s += chains_s[at][way];
+        }
+    }
+    books->whole.chain_s = fmax(books->whole.chain_s, chain_s);
+    return tiles;
+}
+
+static double network_s(const pycoll_setup *setup, const demand *asked) {
+    double seconds =
+        asked->sent_s / fmin(setup->embedding->interfaces, setup->machine.links_at_once);
+    for (int axis = 0; axis < PYCOLL_MAX_AXES; axis++)
+        seconds = fmax(seconds, asked->link_s[axis]);
+    return seconds;
+}
+
+static double in_step_s(const account *books) {
+    double seconds = 0;
+    bool first = true;
+    for (int at = 0; at < books->legs; at++) {
+        for (int way = FOLD; way < WAYS; way++) {
+            const demand *asked = &books->leg[at][way];
+            double work_s = asked->core_s + (first && asked->core_s > 0 ? books->ends_s : 0);
+            seconds += fmax(fmax(asked->chain_s, work_s), network_s(books->setup, asked));
+            first = first && asked->core_s == 0;
+        }
+    }
+    return seconds;
+}
+
+/* A few strands cannot keep two resources full at once, so near-ties cost extra: the 4-norm. */
+static double overlapped_s(const account *books) {
+    double parts[] = {books->whole.chain_s, books->whole.core_s,
+                      network_s(books->setup, &books->whole)};
+    double sum = 0;
+    for (int at = 0; at < 3; at++)
+        sum += parts[at] * parts[at] * parts[at] * parts[at];
+    return sqrt(sqrt(sum));
+}
+
+static double across_nodes_s(const pycoll_setup *setup, const pycoll_call *call,
+                             const pycoll_schedule *schedule, bool both_ways) {
+    bool folds = both_ways || pycoll_call_reduces(call);
+    bool one_carrier =
+        schedule->method == PYCOLL_BY_AGGREGATORS || schedule->method == PYCOLL_BY_PAIRS;
+    account books = {.setup = setup,
+                     .call = call,
+                     .schedule = schedule,
+                     .carriers = one_carrier ? 1 : setup->embedding->fewest_local,
+                     .runs = {folds, both_ways || !folds}};
     const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
-    bool halves = schedule->method == PYCOLL_BY_SWING_BANDWIDTH;
-    double way = halves ? 1 : 0.5; /* the latency form does not spread */
-    demand total = {.sent = halves ? 1 - 1.0 / setup->embedding->nodes : 0};
+    int twins = grid && schedule->lanes > grid->axes ? 2 : 1;
+    double tiles = 1;
+    for (int lane = 0; lane < schedule->lanes / twins; lane++)
+        tiles = fmax(tiles, enter_lane(&books, lane, twins));
 
-    for (int axis = 0; axis < (grid ? grid->axes : 1); axis++) {
-        int length = grid ? grid->axis[axis].length : setup->embedding->nodes;
-        bool power_of_two = (length & (length - 1)) == 0;
-        bool direct = !power_of_two && length <= PYCOLL_MAX_DIRECT;
-        double rounds = direct ? 1 : floor(log2(length)), messages = direct ? length - 1 : rounds;
-        double shortening = !power_of_two && !direct;
-        total.steps += way * rounds + shortening;
-        total.messages += way * messages + shortening;
-        total.sent += (halves ? 0 : way * messages) + shortening;
-    }
-    total.link = total.sent / schedule->lanes * (setup->embedding->on_switch ? 1 : 1.3);
-    return total;
+    double slow_s = in_step_s(&books), fast_s = fmin(slow_s, overlapped_s(&books));
+    return schedule->window == 1 ? slow_s : fast_s + (slow_s - fast_s) / tiles;
 }
 
-static demand network(const pycoll_setup *setup, const pycoll_schedule *schedule) {
-    const pycoll_tree *tree = &setup->embedding->tree;
-    double chunks = ceil((double)schedule->tile / (double)schedule->chunk);
-    switch (schedule->method) {
-    case PYCOLL_BY_RING:
-    case PYCOLL_BY_TORUS:
-        return rings(pycoll_grid_of(setup, schedule), schedule->lanes);
-    case PYCOLL_BY_TREE:
-        return (demand){tree->height + chunks - 1, chunks * tree->max_children, tree->max_children,
-                        1};
-    case PYCOLL_BY_SWING_BANDWIDTH:
-    case PYCOLL_BY_SWING_LATENCY:
-        return swing(setup, schedule);
-    case PYCOLL_BY_AGGREGATORS:
-        return (demand){1, setup->aggregators, 0.5, 0.5};
-    case PYCOLL_BY_PAIRS:
-        return (demand){1, setup->embedding->ranks, 1, 1};
-    default:
-        return (demand){0};
-    }
+size_t pycoll_bytes_per_unit(const pycoll_setup *setup, const pycoll_call *call,
+                             const pycoll_schedule *schedule) {
+    size_t ranks = (size_t)setup->embedding->ranks;
+    if (schedule->method == PYCOLL_BY_PAIRS) /* their one unit is the whole call */
+        return ranks * pycoll_units(call);
+    bool staged = pycoll_is_staged(setup, call, schedule);
+    return (pycoll_has_parts(call) ? ranks : 1) *
+           pycoll_unit_bytes(call, staged ? PYCOLL_STAGE : PYCOLL_IN);
 }
 
 double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
@@ -75,10 +174,8 @@ double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
     const pycoll_embedding *embedding = setup->embedding;
     const pycoll_machine *machine = &setup->machine;
     bool staged = pycoll_is_staged(setup, call, schedule);
-    bool parts = pycoll_has_parts(call) || schedule->method == PYCOLL_BY_PAIRS;
-    double units = (double)pycoll_units(call);
-    double bytes = units * (parts ? embedding->ranks : 1) *
-                   (double)pycoll_unit_bytes(call, staged ? PYCOLL_STAGE : PYCOLL_IN);
+    double units = schedule->method == PYCOLL_BY_PAIRS ? 1 : (double)pycoll_units(call);
+    double bytes = units * (double)pycoll_bytes_per_unit(setup, call, schedule);
     bool both_ways = call->collective == PYCOLL_ALLREDUCE ||
                      (pycoll_has_parts(call) && staged && !pycoll_ends_at_owners(setup, schedule));
     double ways = both_ways ? 2 : 1, strands = schedule->lanes * schedule->window;
@@ -91,14 +188,7 @@ double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
     else if (embedding->most_local > 1)
         node_s = ways * (tiles * machine->node_latency_s + 1.5 * bytes / machine->node_bytes_per_s);
 
-    demand each = network(setup, schedule);
-    double links = fmin(embedding->interfaces, machine->links_at_once);
-    double link_s = ways * bytes * fmax(each.link, each.sent / links) / machine->link_bytes_per_s;
-    double add_s = pycoll_call_reduces(call)
-                       ? bytes * each.sent / embedding->fewest_local / machine->add_bytes_per_s
-                       : 0;
-    double core_s = add_s + ways * each.messages * tiles * strands * machine->message_s;
-    double chain_s = ways * each.steps * tiles * (machine->latency_s - machine->message_s);
-    double slowest = fmax(link_s, fmax(core_s, chain_s));
-    return node_s + slowest + (link_s + core_s + chain_s - slowest) / schedule->window;
+    if (embedding->nodes == 1 && schedule->method != PYCOLL_BY_AGGREGATORS)
+        return node_s;
+    return node_s + across_nodes_s(setup, call, schedule, both_ways);
 }

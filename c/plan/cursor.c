@@ -10,12 +10,16 @@ void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int str
     cursor->plan = plan;
     cursor->lane = &schedule->lane[strand % schedule->lanes];
     cursor->rest = pycoll_part(cursor->lane->range, schedule->window, turn);
-    cursor->next_tile = schedule->tile;
+    size_t tiles = pycoll_ceil_div(cursor->rest.count, schedule->tile);
+    /* Even tiles leave no scrap at the end. On one node they stay aligned instead. */
+    bool evens = tiles > 1 && plan->setup->embedding->nodes > 1;
+    cursor->tile = evens ? pycoll_ceil_div(cursor->rest.count, tiles) : schedule->tile;
+    cursor->next_tile = cursor->tile;
     /* First tiles of different sizes put a lane's strands out of step, so that some spread while
      * others fold. */
-    if (schedule->window > 1 && cursor->rest.count > schedule->tile)
+    if (schedule->window > 1 && tiles > 1)
         cursor->next_tile =
-            pycoll_ceil_div(schedule->tile * (size_t)(turn + 1), (size_t)schedule->window);
+            pycoll_ceil_div(cursor->tile * (size_t)(turn + 1), (size_t)schedule->window);
     cursor->phases = cursor->phase = 0;
     cursor->order = (uint64_t)turn << STEP_BITS;
 }
@@ -27,7 +31,7 @@ uint64_t pycoll_cursor_order(const pycoll_cursor *cursor) {
 pycoll_range pycoll_cursor_take_tile(pycoll_cursor *cursor) {
     pycoll_range tile = pycoll_piece(cursor->rest, cursor->next_tile, 0);
     cursor->rest = (pycoll_range){tile.begin + tile.count, cursor->rest.count - tile.count};
-    cursor->next_tile = cursor->plan->schedule->tile;
+    cursor->next_tile = cursor->tile;
     return tile;
 }
 

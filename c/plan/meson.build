@@ -3,6 +3,7 @@ core_sources += files(
     'cost.c',
     'cursor.c',
     'direct.c',
+    'legs.c',
     'local.c',
     'machine.c',
     'pairs.c',

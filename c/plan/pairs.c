@@ -2,8 +2,6 @@
  * network takes. A few partners at a time, so that no rank is swamped. */
 #include "plan/phase.h"
 
-enum { PARTNERS_AT_ONCE = 8 };
-
 /* The part of `buffer` that goes to, or comes from, `peer`. */
 static pycoll_range part_for(const pycoll_plan *plan, pycoll_buffer buffer, int peer) {
     const size_t *offsets = buffer == PYCOLL_IN ? plan->in_offsets : plan->out_offsets;
@@ -23,9 +21,9 @@ static void swap_parts(const pycoll_phase *phase, size_t index, pycoll_step *ste
     const pycoll_plan *plan = phase->plan;
     int ranks = plan->setup->embedding->ranks;
     size_t pieces = phase->as.parts.piece, piece = index % pieces;
-    int first = (int)(index / pieces) * PARTNERS_AT_ONCE;
+    int first = (int)(index / pieces) * PYCOLL_PARTNERS_AT_ONCE;
 
-    for (int shift = first; shift < ranks && shift < first + PARTNERS_AT_ONCE; shift++) {
+    for (int shift = first; shift < ranks && shift < first + PYCOLL_PARTNERS_AT_ONCE; shift++) {
         int to = (plan->rank + shift) % ranks, from = (plan->rank + ranks - shift) % ranks;
         pycoll_range given =
             pycoll_piece(part_for(plan, PYCOLL_IN, to), PYCOLL_MAX_MESSAGE_BYTES, piece);
@@ -47,5 +45,5 @@ void pycoll_lay_pairs(pycoll_route *route) {
 
     pycoll_phase *phase = pycoll_lay(route, swap_parts, route->range);
     phase->as.parts.piece = pycoll_ceil_div(largest, PYCOLL_MAX_MESSAGE_BYTES);
-    phase->steps = phase->as.parts.piece * pycoll_ceil_div((size_t)ranks, PARTNERS_AT_ONCE);
+    phase->steps = phase->as.parts.piece * pycoll_ceil_div((size_t)ranks, PYCOLL_PARTNERS_AT_ONCE);
 }

@@ -76,6 +76,19 @@ void pycoll_lay_direct(pycoll_route *route, pycoll_row row, int owners, int firs
 void pycoll_lay_all_at_once(pycoll_route *route, pycoll_row row);
 void pycoll_lay_pairs(pycoll_route *route);
 
+enum { PYCOLL_PARTNERS_AT_ONCE = 8 }; /* in one step of a gather, scatter or alltoall */
+
+/* On a short axis that is no power of two, swing takes one step to all the others instead. */
+static inline bool pycoll_swing_is_direct(int length) {
+    return (length & (length - 1)) != 0 && length <= PYCOLL_MAX_DIRECT;
+}
+
+/* Past four nodes, swinging brackets a sum differently on each rank. */
+static inline bool pycoll_swing_brackets_alike(const pycoll_call *call, int length) {
+    return length <= 4 || !pycoll_call_reduces(call) ||
+           pycoll_op_is_associative(call->dtype, call->op);
+}
+
 /* Phases without messages: move `range`, or move `piece` units of every rank's part between a
  * user's buffer and the stage, where they lie in the order in which `lane` narrows them. */
 pycoll_phase *pycoll_lay_move(pycoll_route *route, pycoll_range range);

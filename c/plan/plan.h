@@ -18,7 +18,7 @@ enum {
     PYCOLL_MAX_PHASES = 72,
     PYCOLL_MAX_CANDIDATES = 16,
     PYCOLL_MAX_DIRECT = 8, /* the longest axis on which swing sends to all nodes in one step */
-    PYCOLL_SCRATCH_BYTES = 24 << 20,   /* for all strands, unless one element per rank takes more */
+    PYCOLL_SCRATCH_BYTES = 28 << 20,   /* for all strands, unless one element per rank takes more */
     PYCOLL_MAX_MESSAGE_BYTES = 1 << 30 /* MPI counts are ints */
 };
 
@@ -195,7 +195,7 @@ typedef struct {
     const pycoll_plan *plan;
     const pycoll_lane *lane;
     pycoll_range rest;
-    size_t next_tile;
+    size_t tile, next_tile;
     uint64_t order;
     int phases, phase;
     size_t index;

@@ -35,7 +35,6 @@ static void add_with_lanes(shortlist *list, pycoll_method method, bool flat, int
     pycoll_schedule *schedule = &list->candidates[list->count++];
     *schedule = (pycoll_schedule){.method = method, .flat = flat, .lanes = lanes};
     pycoll_tile(list->setup, list->call, schedule);
-    schedule->seconds = pycoll_cost(list->setup, list->call, schedule);
 }
 
 /* With all its lanes; and with one, which sends fewer messages, unless the user named the rings. */
@@ -109,10 +108,33 @@ int pycoll_candidates(const pycoll_setup *setup, const pycoll_call *call,
     return list.count;
 }
 
+/* The algorithm that a profile found to beat the model at about this size, if it may run. */
+static pycoll_algorithm measured_best(const pycoll_setup *setup, const pycoll_call *call) {
+    const pycoll_machine *machine = &setup->machine;
+    if (call->collective != PYCOLL_ALLREDUCE || call->algorithm != PYCOLL_AUTO ||
+        setup->aggregators > 0 || machine->tuned_ranks != (size_t)setup->embedding->ranks ||
+        machine->tuned_nodes != (size_t)setup->embedding->nodes)
+        return PYCOLL_AUTO;
+    uint64_t size = 1;
+    while (size <= call->count * pycoll_dtype_bytes(call->dtype) / 2)
+        size *= 2;
+    if (machine->mpi_sizes & size && pycoll_mpi_is_exact(call->dtype, call->op))
+        return PYCOLL_MPI;
+    if (machine->swing_sizes & size)
+        return PYCOLL_SWING;
+    if (machine->torus_sizes & size)
+        return PYCOLL_TORUS;
+    return machine->ring_sizes & size ? PYCOLL_RING : PYCOLL_AUTO;
+}
+
 pycoll_status pycoll_select(const pycoll_setup *setup, const pycoll_call *call,
                             pycoll_schedule *schedule) {
     pycoll_schedule candidates[PYCOLL_MAX_CANDIDATES];
-    int count = pycoll_candidates(setup, call, candidates), best = 0;
+    pycoll_call tuned = *call;
+    tuned.algorithm = measured_best(setup, call);
+    int count = tuned.algorithm ? pycoll_candidates(setup, &tuned, candidates) : 0, best = 0;
+    if (count == 0)
+        count = pycoll_candidates(setup, call, candidates);
     if (count == 0)
         return pycoll_fail(PYCOLL_ERR_TOPOLOGY,
                            "algorithm '%s' would send further than one hop on this topology, and "

@@ -37,7 +37,7 @@ static swing_axis lay_shortening(pycoll_route *route, pycoll_row row) {
     for (; 2 * axis.length <= row.length; axis.length *= 2)
         axis.rounds++;
     axis.spare = row.length - axis.length;
-    if (axis.spare > 0 && row.length <= PYCOLL_MAX_DIRECT)
+    if (pycoll_swing_is_direct(row.length))
         return (swing_axis){.row = row, .rounds = 1, .direct = true};
 
     if (row.position >= 2 * axis.spare) {
@@ -90,10 +90,9 @@ static void lay_round(pycoll_route *route, const swing_axis *axis, int round) {
     /* Lanes of the other direction see the axis in a mirror, and so use the other links. */
     unsigned mirror = (unsigned)route->cursor->lane->direction, mask = (unsigned)axis->length - 1;
     unsigned here = (unsigned)axis->position * mirror;
-    /* Past four nodes, swinging brackets a sum differently on each rank. That is harmless where one
-     * owner finishes each element; otherwise a butterfly keeps the bits equal. */
-    bool swings = halves || axis->length <= 4 || !pycoll_call_reduces(&plan->call) ||
-                  pycoll_op_is_associative(plan->call.dtype, plan->call.op);
+    /* Where one owner finishes each element the brackets do no harm; otherwise a butterfly keeps
+     * the bits equal. */
+    bool swings = halves || pycoll_swing_brackets_alike(&plan->call, axis->length);
     unsigned partner = swings ? swing_partner(here, round) : here ^ 1U << round;
     int peer = peer_at(route, axis, (int)(partner * mirror & mask));
 

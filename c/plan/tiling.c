@@ -2,11 +2,10 @@
 #include "plan/cost.h"
 #include "plan/phase.h"
 
+#include <math.h>
+
 enum {
-    WINDOW = 4,
-    CHUNK_BYTES = 512 << 10,
-    PIPELINED_MESSAGE_BYTES = 16 << 10, /* below this, more strands only add messages */
-    TREE_CHUNK_BYTES = 32 << 10,
+    WIDEST_WINDOW = 4,
     SLOT_BYTES_PER_RANK = 32 << 10,
     LARGEST_SLOT_BYTES = 512 << 10,
     SLOT_BYTES_ACROSS_NODES = 128 << 10,
@@ -80,13 +79,16 @@ static tile_shape shape_of(const pycoll_setup *setup, const pycoll_schedule *sch
     const pycoll_embedding *embedding = setup->embedding;
     const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
     size_t carriers = (size_t)embedding->fewest_local, shortest = (size_t)embedding->nodes;
-    for (int axis = 0; grid && axis < grid->axes; axis++)
+    size_t sides = 1;
+    for (int axis = 0; grid && axis < grid->axes; axis++) {
         shortest = pycoll_min(shortest, (size_t)grid->axis[axis].length);
+        sides = grid->axis[axis].closed ? sides : 2;
+    }
 
     switch (schedule->method) {
     case PYCOLL_BY_RING:
     case PYCOLL_BY_TORUS:
-        return (tile_shape){carriers * shortest, 2};
+        return (tile_shape){carriers * shortest, sides};
     case PYCOLL_BY_TREE:
         return (tile_shape){carriers * 4 * (size_t)embedding->tree.height,
                             (size_t)embedding->tree.max_children + 1};
@@ -113,53 +115,111 @@ static void tile_within_node(const pycoll_setup *setup, const pycoll_call *call,
     }
 }
 
-static size_t default_chunk_bytes(const pycoll_setup *setup, pycoll_method method) {
-    if (method == PYCOLL_BY_AGGREGATORS)
-        return AGGREGATOR_CHUNK_BYTES;
-    if (setup->machine.chunk_bytes > 0)
-        return setup->machine.chunk_bytes;
-    return method == PYCOLL_BY_TREE ? TREE_CHUNK_BYTES : CHUNK_BYTES;
+/* A pipeline of n bytes in chunks of c takes (n/c + depth - 1)(overhead + c/rate), which is least
+ * at c = sqrt(n x overhead x rate / (depth - 1)). */
+static double best_chunk_bytes(const pycoll_setup *setup, const pycoll_schedule *schedule,
+                               double bytes) {
+    const pycoll_machine *machine = &setup->machine;
+    const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
+    int depth = grid ? 1 : setup->embedding->tree.height;
+    for (int axis = 0; grid && axis < grid->axes; axis++)
+        depth = (int)fmax(depth, grid->axis[axis].length - 1);
+    if (depth <= 1)
+        return bytes;
+    double scale = bytes * machine->link_bytes_per_s / (depth - 1);
+    double handshaking = sqrt(scale * (machine->latency_s + machine->rendezvous_s));
+    return handshaking > (double)machine->eager_bytes ? handshaking
+                                                      : sqrt(scale * machine->latency_s);
 }
 
-void pycoll_tile(const pycoll_setup *setup, const pycoll_call *call, pycoll_schedule *schedule) {
-    pycoll_method method = schedule->method;
-    /* Uneven parts may be empty here and not elsewhere, so pairs get one tile whatever the size. */
-    size_t units = method == PYCOLL_BY_PAIRS ? 1 : pycoll_units(call);
-    share_lanes(pycoll_grid_of(setup, schedule), units,
-                method == PYCOLL_BY_TORUS && !pycoll_call_has_root(call), schedule);
-    if (method == PYCOLL_BY_NODE || method == PYCOLL_BY_NODE_AT_ONCE || method == PYCOLL_BY_PAIRS ||
-        method == PYCOLL_BY_MPI) {
-        tile_within_node(setup, call, schedule);
-        return;
-    }
-
-    bool staged = pycoll_is_staged(setup, call, schedule);
-    size_t unit_bytes = pycoll_unit_bytes(call, staged ? PYCOLL_STAGE : PYCOLL_IN);
-    size_t parts = pycoll_has_parts(call) ? (size_t)setup->embedding->ranks : 1;
-    size_t chunk_bytes =
-        setup->chunk_bytes ? setup->chunk_bytes : default_chunk_bytes(setup, method);
+/* Give each lane `window` strands of at least `tiles` tiles, and price the result. */
+static void cut(const pycoll_setup *setup, const pycoll_call *call, size_t window, size_t tiles,
+                size_t chunk_bytes, pycoll_schedule *schedule) {
+    /* Strands in step all wait for the largest share, so unequal shares need strands out of it. */
+    bool weighted =
+        window > 1 && schedule->method == PYCOLL_BY_TORUS && !pycoll_call_has_root(call);
+    share_lanes(pycoll_grid_of(setup, schedule), pycoll_units(call), weighted, schedule);
     size_t lane_units = 0;
     for (int lane = 0; lane < schedule->lanes; lane++)
         lane_units = pycoll_max(lane_units, schedule->lane[lane].range.count);
 
+    bool staged = pycoll_is_staged(setup, call, schedule);
+    bool holds_tile = staged || schedule->method == PYCOLL_BY_AGGREGATORS;
     tile_shape shape = shape_of(setup, schedule);
-    size_t messages = lane_units * parts * unit_bytes /
-                      (shape.messages * pycoll_min(chunk_bytes, PIPELINED_MESSAGE_BYTES));
-    size_t window = pycoll_min(method == PYCOLL_BY_AGGREGATORS ? AGGREGATOR_WINDOW : WINDOW,
-                               (size_t)(pycoll_most_strands(setup) / schedule->lanes));
-    window = pycoll_max(1, pycoll_min(window, messages));
-
-    size_t room = PYCOLL_SCRATCH_BYTES / (window * (size_t)schedule->lanes);
-    bool holds_tile = staged || method == PYCOLL_BY_AGGREGATORS;
-    size_t message_bytes =
-        pycoll_min(chunk_bytes, room / (shape.operands + (holds_tile ? shape.messages : 0)));
-    size_t message = pycoll_max(1, message_bytes / unit_bytes);
-    size_t strand_units = pycoll_ceil_div(lane_units, window);
-    size_t tiles = messages >= 2 * window && window > 1 ? 2 : 1;
+    size_t room = PYCOLL_SCRATCH_BYTES / (window * (size_t)schedule->lanes) /
+                  (shape.operands + (holds_tile ? shape.messages : 0));
+    size_t unit_bytes = pycoll_unit_bytes(call, staged ? PYCOLL_STAGE : PYCOLL_IN);
+    size_t parts = pycoll_bytes_per_unit(setup, call, schedule) / unit_bytes;
+    size_t message = pycoll_max(1, pycoll_min(room, chunk_bytes ? chunk_bytes : room) / unit_bytes);
 
     schedule->window = (int)window;
-    schedule->tile = pycoll_min(pycoll_ceil_div(message * shape.messages, parts),
-                                pycoll_ceil_div(strand_units, tiles));
-    schedule->chunk = pycoll_min(message, pycoll_max(PIPELINED_MESSAGE_BYTES / unit_bytes,
-                                                     schedule->tile * parts / shape.messages));
+    schedule->tile = pycoll_min(pycoll_max(1, message * shape.messages / parts),
+                                pycoll_ceil_div(lane_units, window * tiles));
+    schedule->chunk = message;
+    if (chunk_bytes == 0) {
+        size_t carried = schedule->tile * parts / (size_t)setup->embedding->fewest_local;
+        double best = best_chunk_bytes(setup, schedule, (double)(carried * unit_bytes));
+        schedule->chunk = pycoll_min(message, pycoll_max(1, (size_t)best / unit_bytes));
+    }
+    schedule->seconds = pycoll_cost(setup, call, schedule);
+}
+
+static size_t tiles_in_strand(const pycoll_schedule *schedule) {
+    size_t most = 0;
+    for (int lane = 0; lane < schedule->lanes; lane++)
+        most = pycoll_max(most, schedule->lane[lane].range.count);
+    return pycoll_ceil_div(most, schedule->tile * (size_t)schedule->window);
+}
+
+/* Messages of a given size: as many strands as have two tiles each. */
+static void cut_into_chunks(const pycoll_setup *setup, const pycoll_call *call, size_t widest,
+                            size_t chunk_bytes, pycoll_schedule *schedule) {
+    cut(setup, call, 1, 1, chunk_bytes, schedule);
+    size_t window = pycoll_min(widest, tiles_in_strand(schedule) / 2);
+    if (window > 1)
+        cut(setup, call, window, 1, chunk_bytes, schedule);
+}
+
+/* More tiles overlap more, and cost more messages. Real messages never cost less than the model
+ * says, so a finer cut has to be clearly better. */
+static void cut_cheapest(const pycoll_setup *setup, const pycoll_call *call, size_t widest,
+                         pycoll_schedule *best) {
+    const double clearly = 0.98;
+    cut(setup, call, 1, 1, 0, best);
+    pycoll_schedule trial = *best;
+    for (size_t window = 2; window <= widest; window *= 2) {
+        double coarser_s = INFINITY;
+        for (size_t tiles = 2; tiles * window * (size_t)best->lanes <= pycoll_units(call);
+             tiles = 2 * tiles_in_strand(&trial)) {
+            cut(setup, call, window, tiles, 0, &trial);
+            if (trial.seconds < clearly * best->seconds)
+                *best = trial;
+            if (trial.seconds >= clearly * coarser_s || trial.seconds > 2 * best->seconds)
+                break;
+            coarser_s = trial.seconds;
+        }
+    }
+}
+
+void pycoll_tile(const pycoll_setup *setup, const pycoll_call *call, pycoll_schedule *schedule) {
+    pycoll_method method = schedule->method;
+    if (method == PYCOLL_BY_NODE || method == PYCOLL_BY_NODE_AT_ONCE || method == PYCOLL_BY_PAIRS ||
+        method == PYCOLL_BY_MPI) {
+        /* Uneven parts may be empty here and not elsewhere, so pairs always get one tile. */
+        share_lanes(NULL, method == PYCOLL_BY_PAIRS ? 1 : pycoll_units(call), false, schedule);
+        tile_within_node(setup, call, schedule);
+        schedule->seconds = pycoll_cost(setup, call, schedule);
+        return;
+    }
+
+    bool aggregates = method == PYCOLL_BY_AGGREGATORS;
+    size_t chunk_bytes = setup->chunk_bytes;
+    if (chunk_bytes == 0)
+        chunk_bytes = aggregates ? AGGREGATOR_CHUNK_BYTES : setup->machine.chunk_bytes;
+    size_t widest = pycoll_min(aggregates ? AGGREGATOR_WINDOW : WIDEST_WINDOW,
+                               (size_t)(pycoll_most_strands(setup) / schedule->lanes));
+    if (chunk_bytes > 0)
+        cut_into_chunks(setup, call, widest, chunk_bytes, schedule);
+    else
+        cut_cheapest(setup, call, widest, schedule);
 }
