@@ -1,6 +1,6 @@
 /* The figures that the cost model works from. */
-#ifndef PYCOLL_MACHINE_H
-#define PYCOLL_MACHINE_H
+#ifndef PYCOLL_PLAN_MACHINE_H
+#define PYCOLL_PLAN_MACHINE_H
 
 #include "pycoll.h"
 

@@ -1,9 +1,14 @@
 # Python sees all that these headers declare. A header comes after those that it includes.
 bound_headers = files(
     '../include/pycoll.h',
+    '../support/report.h',
     '../kernels/kernels.h',
     '../topology/topology.h',
     '../topology/embedding.h',
+    '../plan/call.h',
+    '../plan/machine.h',
+    '../plan/plan.h',
+    '../plan/traffic.h',
     '../topology/machine.h',
 )
 

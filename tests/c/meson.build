@@ -1,6 +1,7 @@
 # Tests that need no MPI. Each NAME is a program, test_NAME.c, that returns non-zero on failure.
 c_tests = [
     'kernels',
+    'plans',
 ]
 
 foreach name : c_tests

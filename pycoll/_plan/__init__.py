@@ -1,0 +1,1 @@
+"""The C planner without MPI: its schedules, their traffic, and their verification."""

@@ -1,0 +1,188 @@
+"""Ask the C planner what a group would do."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pycoll._native import check, ffi, lib
+from pycoll._topology import Topology
+
+
+def _codes(name_of: Any, count: int) -> dict[str, int]:
+    return {ffi.string(name_of(code)).decode(): code for code in range(count)}
+
+
+DTYPES = _codes(lib.pycoll_dtype_name, lib.PYCOLL_DTYPES)
+OPS = _codes(lib.pycoll_op_name, lib.PYCOLL_OPS)
+ALGORITHMS = _codes(lib.pycoll_algorithm_name, lib.PYCOLL_ALGORITHMS)
+COLLECTIVES = _codes(lib.pycoll_collective_name, lib.PYCOLL_ALLTOALL + 1)
+
+# Their larger buffer has a part for each rank.
+WITH_PARTS = ("reduce_scatter", "allgather", "gather", "scatter", "alltoall")
+
+
+@dataclass(frozen=True)
+class Call:
+    """`count` is in elements: of one part, where a buffer has a part for each rank."""
+
+    count: int
+    collective: str = "allreduce"
+    dtype: str = "float32"
+    op: str = "sum"
+    algorithm: str = "auto"
+    root: int = 0
+
+    def __post_init__(self) -> None:
+        tables = {"collective": COLLECTIVES, "dtype": DTYPES, "op": OPS, "algorithm": ALGORITHMS}
+        for field, known in tables.items():
+            if getattr(self, field) not in known:
+                raise ValueError(
+                    f"unknown {field} {getattr(self, field)!r}. Use one of: {', '.join(known)}."
+                )
+        if self.count < 1:
+            raise ValueError(f"{self.count} elements need no plan. Give at least one.")
+        if not lib.pycoll_op_applies(DTYPES[self.dtype], OPS[self.op]):
+            raise ValueError(f"op {self.op!r} does not apply to {self.dtype}. Use 'sum'.")
+
+    def native(self) -> Any:
+        return ffi.new(
+            "pycoll_call *",
+            {
+                "collective": COLLECTIVES[self.collective],
+                "dtype": DTYPES[self.dtype],
+                "op": OPS[self.op],
+                "algorithm": ALGORITHMS[self.algorithm],
+                "root": self.root,
+                "count": self.count,
+            },
+        )
+
+
+def bytes_per_count(collective: str, dtype: str, ranks: int) -> int:
+    """What one more in a call's count adds to its larger buffer."""
+    if dtype not in DTYPES:
+        raise ValueError(f"unknown dtype {dtype!r}. Use one of: {', '.join(DTYPES)}.")
+    return int(lib.pycoll_dtype_bytes(DTYPES[dtype])) * (ranks if collective in WITH_PARTS else 1)
+
+
+def method_name(schedule: Any) -> str:
+    return str(ffi.string(lib.pycoll_method_name(schedule.method)).decode())
+
+
+def integers(pointer: Any, count: int) -> NDArray[np.intc]:
+    return np.frombuffer(ffi.buffer(pointer, count * ffi.sizeof("int")), np.intc).copy()
+
+
+class Placement:
+    """A group's ranks on their nodes, and the rings and tree that those form.
+
+    The group is `members` of a job of `job_ranks` ranks: by default all, and one on each node.
+    """
+
+    def __init__(
+        self,
+        topology: Topology | str,
+        job_ranks: int | None = None,
+        members: Sequence[int] | None = None,
+    ) -> None:
+        whole = (topology if isinstance(topology, Topology) else Topology.parse(topology))._handle
+        if job_ranks is None:
+            job_ranks = lib.pycoll_topology_ranks(whole)
+            if job_ranks == 0:
+                raise ValueError("a switch has no size of its own. Give the number of ranks.")
+        self.ranks: int = job_ranks if members is None else len(members)
+        chosen = ffi.NULL if members is None else [int(member) for member in members]
+        handle = ffi.new("pycoll_topology **")
+        check(lib.pycoll_topology_select(whole, job_ranks, chosen, self.ranks, handle))
+        self.topology = ffi.gc(handle[0], lib.pycoll_topology_free)
+
+        embedding = ffi.new("pycoll_embedding **")
+        check(lib.pycoll_embed(self.topology, embedding))
+        self.embedding = ffi.gc(embedding[0], lib.pycoll_embedding_free)
+        self.nodes: int = self.embedding.nodes
+
+    @property
+    def name(self) -> str:
+        return str(ffi.string(lib.pycoll_topology_name(self.topology)).decode(errors="replace"))
+
+    @property
+    def network(self) -> Any:
+        return lib.pycoll_topology_network(self.topology)
+
+    def hops(self, rank: int, other: int) -> int:
+        return int(lib.pycoll_topology_hops(self.topology, rank, other))
+
+    def node_of(self) -> NDArray[np.intc]:
+        return integers(self.embedding.node_of, self.ranks)
+
+    def leaders(self) -> NDArray[np.intc]:
+        """Each node's lowest rank."""
+        members = integers(self.embedding.members, self.ranks)
+        return members[integers(self.embedding.first_member, self.nodes)]
+
+    def coordinates(self) -> NDArray[np.intc]:
+        """A row of six for each rank."""
+        table = np.empty((self.ranks, lib.PYCOLL_MAX_AXES), np.intc)
+        lib.pycoll_topology_coordinates(
+            self.topology, 0, self.ranks, ffi.from_buffer("int[]", table)
+        )
+        return table
+
+
+class Planner:
+    """A placement with a group's settings. `machine` is a pycoll_machine, by default Fugaku's."""
+
+    def __init__(
+        self,
+        placement: Placement,
+        machine: Any = None,
+        *,
+        chunk_bytes: int = 0,
+        strict: bool = False,
+        aggregators: int = 0,
+    ) -> None:
+        self.placement = placement
+        self.aggregators = aggregators
+        self.setup = ffi.new("pycoll_setup *")
+        self.setup.embedding = placement.embedding
+        self.setup.chunk_bytes = chunk_bytes
+        self.setup.strict = strict
+        self.setup.aggregators = aggregators
+        if machine is None:
+            lib.pycoll_machine_fugaku(ffi.addressof(self.setup, "machine"))
+        else:
+            self.setup.machine = machine[0]
+
+    def _native(self, call: Call) -> Any:
+        if not 0 <= call.root < self.placement.ranks:
+            last = self.placement.ranks - 1
+            raise ValueError(f"root {call.root} is not in the group. Use 0 to {last}.")
+        return call.native()
+
+    def candidates(self, call: Call) -> list[Any]:
+        """Every pycoll_schedule that may serve the call."""
+        schedules = ffi.new("pycoll_schedule[]", lib.PYCOLL_MAX_CANDIDATES)
+        count = lib.pycoll_candidates(self.setup, self._native(call), schedules)
+        return [ffi.new("pycoll_schedule *", schedules[index]) for index in range(count)]
+
+    def select(self, call: Call) -> Any:
+        """The pycoll_schedule that the engine would run."""
+        schedule = ffi.new("pycoll_schedule *")
+        check(lib.pycoll_select(self.setup, self._native(call), schedule))
+        return schedule
+
+    def ranks_in(self, schedule: Any) -> int:
+        """How many ranks take part, aggregators included."""
+        serving = self.aggregators if schedule.method == lib.PYCOLL_BY_AGGREGATORS else 0
+        return self.placement.ranks + serving
+
+    def plan(self, call: Call, schedule: Any, rank: int) -> Any:
+        """One rank's pycoll_plan. This planner and `schedule` must outlive it."""
+        native = self._native(call)
+        fields = {"setup": self.setup, "schedule": schedule, "call": native[0], "rank": rank}
+        return ffi.new("pycoll_plan *", fields)

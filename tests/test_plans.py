@@ -1,0 +1,185 @@
+"""Every plan that the planner can make passes the verifier."""
+
+import itertools
+import math
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from pycoll._native import lib
+from pycoll._plan.planner import COLLECTIVES, Call, Placement, Planner, method_name
+from pycoll._plan.program import extract
+from pycoll._plan.symbolic import PlanError
+from pycoll._plan.verify import verify
+
+ROUTED = ["allreduce", "reduce_scatter", "allgather", "broadcast", "reduce"]
+NEIGHBOUR_ONLY = ("ring", "torus", "tree")
+KINDS = [
+    ("float32", "sum"),
+    ("bfloat16", "sum"),
+    ("float64", "avg"),
+    ("int8", "max"),
+    ("bool", "lor"),
+    ("complex128", "prod"),
+]
+
+
+def verify_all(planner, call, in_place, splits=None):
+    """Verify each candidate, and return the methods that they use."""
+    placement, methods = planner.placement, set()
+    connected = is_connected(placement)
+    for schedule in planner.candidates(call):
+        method = method_name(schedule)
+        one_hop = (
+            connected and method != "pairs" and (method in NEIGHBOUR_ONLY or planner.setup.strict)
+        )
+        program = extract(planner, call, schedule, splits)
+        try:
+            verify(program, in_place=in_place, one_hop=one_hop)
+        except PlanError as error:
+            pytest.fail(f"{method}, {schedule.lanes} lanes, {placement.name}, {call}: {error}")
+        assert len(program.strands) <= lib.pycoll_most_strands(planner.setup)
+        for stage, inbox in zip(program.stage_bytes, program.inbox_bytes):
+            assert (stage + inbox) * len(program.strands) <= 32 * 2**20
+        methods.add(method)
+    return methods
+
+
+def is_connected(placement):
+    """Found here, so that an embedding cannot excuse its own long hops."""
+    reached, frontier = {0}, [0]
+    while frontier:
+        rank = frontier.pop()
+        near = {o for o in range(placement.ranks) if placement.hops(rank, o) <= 1} - reached
+        reached |= near
+        frontier += near
+    return len(reached) == placement.ranks
+
+
+@st.composite
+def shapes(draw):
+    """A topology's text and its number of nodes."""
+    kind = draw(st.sampled_from(["torus", "mesh", "tofu", "switch"]))
+    if kind == "switch":
+        return kind, draw(st.integers(1, 20))
+    if kind == "tofu":
+        box = draw(st.sampled_from([(1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 3)]))
+        return "tofu:{}x{}x{}x2x3x2".format(*box), 12 * math.prod(box)
+    sides = draw(st.lists(st.integers(1, 7), min_size=1, max_size=5))
+    while math.prod(sides) > 36:
+        sides.pop()
+    return "x".join(map(str, sides)) + f":{kind}", math.prod(sides)
+
+
+@st.composite
+def placements(draw):
+    text, nodes = draw(shapes())
+    ranks = nodes * draw(st.sampled_from([1, 1, 2, 3] if nodes <= 12 else [1]))
+    everyone = range(ranks)
+    kind = draw(st.sampled_from(["whole", "holes", "strided", "scattered"]))
+    if kind == "holes":  # with several ranks on a node, this leaves uneven nodes too
+        missing = draw(st.sets(st.sampled_from(everyone), max_size=min(3, ranks - 1)))
+        members = [rank for rank in everyone if rank not in missing]
+    elif kind == "strided":
+        members = everyone[draw(st.sampled_from(everyone[:2])) :: draw(st.integers(2, 4))]
+    elif kind == "scattered":
+        members = draw(st.lists(st.sampled_from(everyone), min_size=1, unique=True))
+    else:
+        members = everyone
+    if draw(st.booleans()):
+        members = draw(st.permutations(members))
+    return text, ranks, list(members)
+
+
+@pytest.mark.parametrize("collective", ROUTED)
+@settings(max_examples=40)
+@given(data=st.data(), placed=placements(), kind=st.sampled_from(KINDS), in_place=st.booleans())
+def test_plans_hold_on_any_group(collective, data, placed, kind, in_place):
+    placement = Placement(*placed)
+    count = data.draw(st.integers(1, 70) | st.integers(1, 100_000), label="count")
+    parts = placement.ranks if collective in ("reduce_scatter", "allgather") else 1
+    chunks = data.draw(st.sampled_from([0, 3, 40]), label="chunks")
+    planner = Planner(
+        placement,
+        chunk_bytes=chunks and 4 * count * parts // chunks + 1,
+        strict=data.draw(st.booleans(), label="strict"),
+    )
+    algorithm = data.draw(st.sampled_from(["auto", "ring", "torus", "swing"]), label="algorithm")
+    root = data.draw(st.integers(0, placement.ranks - 1), label="root")
+
+    verify_all(planner, Call(count, collective, *kind, algorithm, root), in_place)
+
+
+@pytest.mark.parametrize(
+    "placed",
+    [
+        ("1", 1),
+        ("1", 5),
+        ("2", 2),
+        ("2", 6, [0, 1, 2, 4]),
+        ("3x3:mesh", 9),
+        ("4x3", 12),
+        ("2x2", 8),
+        ("3x3:mesh", 9, [1, 3, 4, 5, 7]),
+        ("8", 8, [0, 2, 5]),
+        ("switch", 11),
+    ],
+    ids=str,
+)
+def test_every_collective_has_a_sound_plan(placed):
+    placement = Placement(*placed)
+    planner = Planner(placement, chunk_bytes=64)
+    for collective, (count, dtype, in_place) in itertools.product(
+        COLLECTIVES, [(1, "float32", False), (37, "bfloat16", True)]
+    ):
+        call = Call(count, collective, dtype, root=placement.ranks // 2)
+        assert verify_all(planner, call, in_place)
+
+
+@pytest.mark.parametrize("topology", ["16", "4x8", "10", "switch"])
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_swing_holds_on_long_axes(topology, dtype):
+    planner = Planner(Placement(topology, 21 if topology == "switch" else None))
+    methods = verify_all(planner, Call(101, dtype=dtype, algorithm="swing"), in_place=True)
+    assert methods == {"swing (bandwidth)", "swing (latency)"}
+
+
+@pytest.mark.parametrize("collective", ["allreduce", "broadcast", "alltoall"])
+def test_counts_beyond_32_bit_integers_are_cut_into_messages_that_mpi_takes(collective):
+    planner = Planner(Placement("2"), chunk_bytes=2**31)
+    assert verify_all(planner, Call(2**31 + 5, collective, "int8", algorithm="ring"), True)
+
+
+@settings(max_examples=25)
+@given(data=st.data(), ranks=st.integers(1, 11))
+def test_uneven_alltoall_delivers_every_part(data, ranks):
+    row = st.lists(st.sampled_from([0, 0, 1, 9, 2**30 + 1]), min_size=ranks, max_size=ranks)
+    splits = data.draw(st.lists(row, min_size=ranks, max_size=ranks))
+    planner = Planner(Placement("switch", ranks))
+    assert verify_all(planner, Call(1, "alltoall", "uint8"), False, splits) == {"pairs"}
+
+
+@settings(max_examples=30)
+@given(
+    placed=placements(),
+    kind=st.sampled_from(KINDS),
+    aggregators=st.integers(1, 5),
+    count=st.integers(1, 70) | st.integers(1, 100_000),
+    in_place=st.booleans(),
+)
+def test_aggregators_serve_any_group(placed, kind, aggregators, count, in_place):
+    planner = Planner(Placement(*placed), aggregators=aggregators)
+    assert "aggregators" in verify_all(planner, Call(count, "allreduce", *kind), in_place)
+
+
+@pytest.mark.parametrize(("aggregators", "chunk_bytes"), [(1, 0), (1, 24), (3, 64)])
+def test_aggregators_add_in_rank_order_however_the_work_is_cut(aggregators, chunk_bytes):
+    planner = Planner(Placement("switch", 4), aggregators=aggregators, chunk_bytes=chunk_bytes)
+    call = Call(500, dtype="bfloat16")
+
+    outputs = verify(extract(planner, call, planner.select(call)), in_place=True, one_hop=True)
+
+    assert [[str(run.term) for run in runs] for runs in outputs] == [
+        ["(((r0 + r1) + r2) + r3)"]
+    ] * 4
