@@ -1,0 +1,18 @@
+core_sources += files(
+    'api.c',
+    'array.c',
+    'close.c',
+    'control.c',
+    'failure.c',
+    'group.c',
+    'log.c',
+    'message.c',
+    'node.c',
+    'progress.c',
+    'queue.c',
+    'run.c',
+    'serve.c',
+    'settings.c',
+    'strand.c',
+    'watch.c',
+)

@@ -35,8 +35,8 @@ void pycoll_call_describe(const pycoll_call *call, pycoll_text *text) {
         return;
     }
     bool uneven = collective == PYCOLL_ALLTOALL && call->root < 0;
-    pycoll_append(text, "(%s=%zu, dtype=%s", uneven ? "splits, row" : "count", call->count,
-                  pycoll_dtype_name(call->dtype));
+    pycoll_append(text, uneven ? "(splits" : "(count=%zu", call->count);
+    pycoll_append(text, ", dtype=%s", pycoll_dtype_name(call->dtype));
     if (pycoll_call_reduces(call))
         pycoll_append(text, ", op=%s", pycoll_op_name(call->op));
     if (pycoll_call_has_root(call))

@@ -33,7 +33,7 @@ typedef struct {
     pycoll_algorithm algorithm;
     int root;
     /* Where a buffer has a part for each rank, the elements in one part. An alltoall with uneven
-     * parts gives the elements in one row instead, and sets `root` to -1. */
+     * parts has a count of 0 and a `root` of -1. */
     size_t count;
 } pycoll_call;
 

@@ -28,6 +28,11 @@ uint64_t pycoll_cursor_order(const pycoll_cursor *cursor) {
     return cursor->order;
 }
 
+void pycoll_cursor_stop(pycoll_cursor *cursor) {
+    cursor->phase = cursor->phases;
+    cursor->rest.count = 0;
+}
+
 pycoll_range pycoll_cursor_take_tile(pycoll_cursor *cursor) {
     pycoll_range tile = pycoll_piece(cursor->rest, cursor->next_tile, 0);
     cursor->rest = (pycoll_range){tile.begin + tile.count, cursor->rest.count - tile.count};

@@ -42,8 +42,8 @@ void pycoll_lay_direct(pycoll_route *route, pycoll_row row, int owners, int firs
 
     size_t largest = pycoll_part(range, owners, 0).count, piece = largest;
     if (row.within_node) {
-        size_t unit_bytes = pycoll_unit_bytes(
-            &plan->call, plan->setup->embedding->nodes > 1 ? PYCOLL_STAGE : PYCOLL_IN);
+        bool staged = pycoll_is_staged(plan->setup, &plan->call, plan->schedule);
+        size_t unit_bytes = pycoll_unit_bytes(&plan->call, staged ? PYCOLL_STAGE : PYCOLL_IN);
         piece = pycoll_slot_bytes(plan->setup) / (unit_bytes * (size_t)owners);
     }
     pycoll_phase *phase = pycoll_lay(route, spread_from_owners, kept);

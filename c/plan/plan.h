@@ -208,6 +208,9 @@ void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int str
 /* Fill in the next step, or return false at the end. */
 bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step);
 
+/* Skip all remaining steps. */
+void pycoll_cursor_stop(pycoll_cursor *cursor);
+
 /* Of the strands whose messages have arrived, the one with the lowest order should act first. The
  * earliest tiles then spread while later ones fold; taking turns would keep all in step, with the
  * core and the links idle by turns. Any order is correct. */

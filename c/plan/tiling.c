@@ -16,7 +16,7 @@ enum {
 
 size_t pycoll_slot_bytes(const pycoll_setup *setup) {
     size_t local = (size_t)setup->embedding->most_local;
-    size_t bytes = setup->embedding->nodes > 1 || setup->aggregators > 0
+    size_t bytes = setup->embedding->nodes > 1
                        ? SLOT_BYTES_ACROSS_NODES
                        : pycoll_min(local * SLOT_BYTES_PER_RANK, LARGEST_SLOT_BYTES);
     return pycoll_max(bytes, local * 256);

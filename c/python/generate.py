@@ -37,10 +37,7 @@ def main(output: str, *paths: str) -> None:
     for header in headers:
         ffi.cdef(f'# 1 "{header.name}"\n{declarations(header)}')
     source = "".join(f'#include "{header.parent.name}/{header.name}"\n' for header in headers)
-    # The public functions may be missing until the engine defines them.
-    for name in re.findall(r"\b(pycoll_\w+)\(", declarations(headers[0])):
-        if name != "pycoll_last_error":
-            source += f"#pragma weak {name}\n"
+    ffi.cdef('extern "Python" bool pycoll_python_interrupted(void);')
     ffi.set_source("pycoll._core", source, compiler_verbose=False)
     ffi.emit_c_code(output)
 

@@ -10,6 +10,13 @@ bound_headers = files(
     '../plan/plan.h',
     '../plan/traffic.h',
     '../topology/machine.h',
+    '../plan/call.h',
+    '../plan/machine.h',
+    '../plan/plan.h',
+    '../plan/traffic.h',
+    '../transport/mpi_abi.h',
+    '../engine/engine.h',
+    'glue.h',
 )
 
 binding_source = custom_target(
@@ -21,6 +28,7 @@ binding_source = custom_target(
 extension = python.extension_module(
     '_core',
     binding_source,
+    'glue.c',
     dependencies: core_dep,
     c_args: '-w',  # cffi's code, not ours
     override_options: ['optimization=1'],

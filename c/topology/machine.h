@@ -1,6 +1,6 @@
 /* Coordinates from the machine itself, for a group that was given no topology. */
-#ifndef PYCOLL_MACHINE_H
-#define PYCOLL_MACHINE_H
+#ifndef PYCOLL_LOCATION_H
+#define PYCOLL_LOCATION_H
 
 #include "topology/topology.h"
 
