@@ -42,6 +42,7 @@ def build(
     *,
     flags: Sequence[str] = (),
     link_flags: Sequence[str] = (),
+    with_core: bool = True,
 ) -> Path:
     """Return the path of `name`, made of the core and `sources`, building it unless it is cached.
 
@@ -51,14 +52,15 @@ def build(
     root = source_root()
     archive = Path(_core.__file__).resolve().with_name("libpycoll_core.a")
     files: list[Path] = []
-    for source in (root / entry for entry in (*CORE_FOLDERS, *sources)):
+    for source in (root / entry for entry in (*(CORE_FOLDERS if with_core else ()), *sources)):
         files += sorted(source.glob("*.c")) if source.is_dir() else [source]
-    compile_words = [*compiler, *CORE_FLAGS, *flags]
+    compile_words = [*compiler, *(CORE_FLAGS if with_core else ()), *flags]
     link_words = [*link_flags, *CORE_LIBRARIES]
 
     digest = hashlib.sha256(repr((compile_words, link_words, list(sources))).encode())
     digest.update(_identity(compiler).encode())
-    for path in [archive, *sorted(path for path in root.rglob("*") if path.is_file())]:
+    everything = [archive, *sorted(path for path in root.rglob("*") if path.is_file())]
+    for path in everything if with_core else files:
         digest.update(path.read_bytes())
     product = cache_folder() / digest.hexdigest()[:16] / name
     if product.exists():

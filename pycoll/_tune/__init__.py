@@ -1,0 +1,1 @@
+"""Machine profiles: measuring one, and writing it. The reader is c/plan/profile.c."""
