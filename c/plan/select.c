@@ -65,6 +65,13 @@ static void add_swing(shortlist *list, bool one_hop_only) {
     }
 }
 
+static bool has_line(const pycoll_grid *grid) {
+    for (int axis = 0; grid->axes > 1 && axis < grid->axes; axis++)
+        if (!grid->axis[axis].closed)
+            return true;
+    return false;
+}
+
 static void add_across_nodes(shortlist *list, pycoll_algorithm algorithm) {
     const pycoll_embedding *embedding = list->setup->embedding;
     bool allreduce = list->call->collective == PYCOLL_ALLREDUCE;
@@ -78,6 +85,9 @@ static void add_across_nodes(shortlist *list, pycoll_algorithm algorithm) {
     } else {
         if (embedding->torus.axes > 0)
             add(list, PYCOLL_BY_TORUS, false);
+        /* Around holes, the grid may have lines that cost more than their links gain. */
+        if (embedding->ring.axes > 0 && has_line(&embedding->torus))
+            add(list, PYCOLL_BY_RING, false);
         add(list, PYCOLL_BY_TREE, false);
         if (!pycoll_call_has_root(list->call))
             add_swing(list, list->setup->strict || !allreduce);
