@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -106,19 +106,28 @@ def _spare_ranks(planner: Planner, call: Call, without_s: float) -> dict[str, An
         return None
     call = dataclasses.replace(call, algorithm="auto")
 
-    def seconds(count: int) -> float:
+    nbytes = call.count * bytes_per_count(call.collective, call.dtype, placement.ranks)
+    funnel_s = placement.nodes * nbytes / planner.setup.machine.link_bytes_per_s
+
+    def on_wide_links(count: int) -> float:
         return float(_replanned(planner, count).select(call).seconds)
 
-    # More aggregators than nodes add no bandwidth that the workers could use.
-    doublings = [1 << power for power in range((placement.nodes - 1).bit_length())]
-    enough = next((n for n in (*doublings, placement.nodes) if seconds(n) < without_s), None)
-    if enough is not None:
-        enough = next(n for n in range(enough // 2 + 1, enough + 1) if seconds(n) < without_s)
-    counts = sorted({1, placement.nodes, enough or 1, planner.aggregators or 1})
+    def on_plain_links(count: int) -> float:
+        return float(max(on_wide_links(count), funnel_s / count))
+
+    def fewest_that_win(seconds: Callable[[int], float]) -> dict[str, Any] | None:
+        # More aggregators than nodes add no bandwidth that the workers could use.
+        doublings = [1 << power for power in range((placement.nodes - 1).bit_length())]
+        enough = next((n for n in (*doublings, placement.nodes) if seconds(n) < without_s), None)
+        if enough is None:
+            return None
+        count = next(n for n in range(enough // 2 + 1, enough + 1) if seconds(n) < without_s)
+        return {"aggregators": count, "seconds": seconds(count)}
+
     return {
         "seconds_without": without_s,
-        "seconds_with": [{"aggregators": count, "seconds": seconds(count)} for count in counts],
-        "worth_it_from": enough,
+        "wide_links": fewest_that_win(on_wide_links),
+        "plain_links": fewest_that_win(on_plain_links),
     }
 
 
@@ -199,19 +208,16 @@ def _link_lines(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _spare_rank_lines(spare: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    fewest = spare["worth_it_from"]
-    without = format_seconds(spare["seconds_without"])
-    verdict = (
-        "not worth it" if fewest is None else f"worth it from {_counted(fewest, 'aggregator')}"
-    )
-    yield "Spare ranks", f"{verdict}, each on a link like a worker's ({without} with none)"
-    times = spare["seconds_with"]
-    yield (
-        "",
-        ", ".join(
-            f"with {row['aggregators']:,}: {format_seconds(row['seconds'])}" for row in times
-        ),
-    )
+    yield "Spare ranks", f"to beat {format_seconds(spare['seconds_without'])} without them:"
+    for key, links in (
+        ("wide_links", "a link's rate for each worker"),
+        ("plain_links", "one link"),
+    ):
+        verdict = "not worth it"
+        if spare[key] is not None:
+            count, seconds = spare[key]["aggregators"], format_seconds(spare[key]["seconds"])
+            verdict = f"worth it from {_counted(count, 'aggregator')} ({seconds})"
+        yield "", f"{verdict} if each has {links}"
 
 
 def as_text(report: dict[str, Any]) -> str:
@@ -220,11 +226,12 @@ def as_text(report: dict[str, Any]) -> str:
         group += f", and {_counted(report['aggregators'], 'aggregator')}"
     size = f"{format_bytes(report['bytes'])} of {report['dtype']}"
     scratch = f"{format_bytes(report['scratch_bytes'])} of scratch"
+    assuming = ", if an aggregator has a link's rate for each worker" * (report["aggregators"] > 0)
     lines = [
         ("Plan", f"{report['method']}, {_counted(report['lanes'], 'lane')}, {scratch}"),
         *(("" if n else "Rings", _ring_line(ring)) for n, ring in enumerate(report["rings"])),
         *_link_lines(report),
-        ("Predicted", f"{format_seconds(report['predicted_seconds'])} (modelled)"),
+        ("Predicted", f"{format_seconds(report['predicted_seconds'])} (modelled{assuming})"),
     ]
     others = sorted(report["alternatives"].items(), key=lambda item: item[1])
     if listed := [f"{name} {format_seconds(s)}" for name, s in others if name != report["method"]]:

@@ -1,0 +1,1 @@
+"""Time pycoll's collectives beside the MPI library's own, and check both."""
