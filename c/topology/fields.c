@@ -37,30 +37,57 @@ bool pycoll_span_is(pycoll_span span, const char *word) {
 }
 
 bool pycoll_span_cut(pycoll_span *rest, const char *marks, pycoll_span *head) {
-    for (size_t i = 0; i < rest->length; i++)
-        if (strchr(marks, rest->chars[i])) {
-            *head = (pycoll_span){rest->chars, i};
-            *rest = (pycoll_span){rest->chars + i + 1, rest->length - i - 1};
+    pycoll_span whole = *rest;
+    for (size_t i = 0; i < whole.length; i++)
+        if (strchr(marks, whole.chars[i])) {
+            *rest = (pycoll_span){whole.chars + i + 1, whole.length - i - 1};
+            *head = (pycoll_span){whole.chars, i};
             return true;
         }
     return false;
 }
 
+static int append_digit(int number, int digit) {
+    return number >= INT_MAX / 10 ? INT_MAX : 10 * number + digit;
+}
+
+static bool read_digits(pycoll_span span, int *value) {
+    *value = 0;
+    for (size_t i = 0; i < span.length; i++) {
+        if (!is_digit(span.chars[i]))
+            return false;
+        *value = append_digit(*value, span.chars[i] - '0');
+    }
+    return span.length > 0;
+}
+
+static pycoll_span without(pycoll_span span, char first) {
+    bool found = span.length && span.chars[0] == first;
+    return found ? (pycoll_span){span.chars + 1, span.length - 1} : span;
+}
+
 bool pycoll_span_integer(pycoll_span span, int *value) {
-    const char *at = span.chars;
-    const char *end = at + span.length;
-    bool negative = at < end && *at == '-';
-    if (negative || (at < end && *at == '+'))
-        at++;
-    if (at == end || !is_digit(*at))
+    const int most_digits = 10;
+    bool negative = span.length && span.chars[0] == '-';
+    pycoll_span rest = without(span, negative ? '-' : '+');
+    pycoll_span whole = rest;
+    int shift = 0;
+    if (pycoll_span_cut(&rest, "eE", &whole) && !read_digits(without(rest, '+'), &shift))
         return false;
-    int sum = 0;
-    for (; at < end && is_digit(*at); at++)
-        sum = sum >= INT_MAX / 10 ? INT_MAX : 10 * sum + (*at - '0');
-    if (end - at == 2 && at[0] == '.' && at[1] == '0') /* as data frames write whole numbers */
-        at = end;
-    *value = negative ? -sum : sum;
-    return at == end;
+    pycoll_span fraction = whole;
+    if (!pycoll_span_cut(&fraction, ".", &whole))
+        fraction.length = 0;
+    if (!read_digits(whole, value) || shift > most_digits)
+        return false;
+    for (size_t i = 0; i < fraction.length || i < (size_t)shift; i++) {
+        int digit = i < fraction.length ? fraction.chars[i] - '0' : 0;
+        if (digit < 0 || digit > (i < (size_t)shift ? 9 : 0))
+            return false;
+        if (i < (size_t)shift)
+            *value = append_digit(*value, digit);
+    }
+    *value = negative ? -*value : *value;
+    return true;
 }
 
 int pycoll_span_shown(pycoll_span span) {

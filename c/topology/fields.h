@@ -24,7 +24,8 @@ bool pycoll_span_is(pycoll_span span, const char *word);
  * none, return false and change nothing. */
 bool pycoll_span_cut(pycoll_span *rest, const char *marks, pycoll_span *head);
 
-/* Read a whole number, such as "7", "-7" or "7.0". One too large becomes INT_MAX or -INT_MAX. */
+/* Read a whole number, also as NumPy writes one: "12", "-12", "12.0" or "1.20e+01". One too large
+ * becomes INT_MAX or -INT_MAX. */
 bool pycoll_span_integer(pycoll_span span, int *value);
 
 /* How much of `span` a message quotes, for "%.*s". */

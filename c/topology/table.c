@@ -177,10 +177,10 @@ static pycoll_status read_table_row(reader *r, pycoll_span line, pycoll_fields *
 }
 
 static bool starts_rank_map(pycoll_span line) {
-    pycoll_span rest = {line.chars + 1, line.length - 1};
+    pycoll_span rest = pycoll_span_trim((pycoll_span){line.chars + 1, line.length - 1});
     pycoll_span first = rest;
     int unused;
-    pycoll_span_cut(&rest, ",)", &first);
+    pycoll_span_cut(&rest, ",; \t)", &first);
     return line.chars[0] == '(' && pycoll_span_integer(pycoll_span_trim(first), &unused);
 }
 
@@ -193,8 +193,9 @@ static pycoll_status read_rank_map_row(reader *r, pycoll_span line) {
     pycoll_fields fields = {0};
     if (line.chars[0] == '(' && pycoll_span_cut(&rest, ")", &inside)) {
         pycoll_span_cut(&rest, "#", &rest);
-        if (!memchr(rest.chars, '(', rest.length))
-            pycoll_split(inside, ',', &fields);
+        for (const char *separator = ",; "; *separator && fields.count < 2; separator++)
+            if (!memchr(rest.chars, '(', rest.length))
+                pycoll_split(pycoll_span_trim(inside), *separator, &fields);
     }
     if (fields.count < 1 || fields.count > PYCOLL_LOGICAL_AXES)
         return fail_at(row.line,
@@ -213,10 +214,10 @@ static pycoll_status read_rank_map_row(reader *r, pycoll_span line) {
     return append(r, row);
 }
 
-/* Empty rows of a spreadsheet, and rules under a header. */
+/* Empty rows of a spreadsheet, rules under a header, and fences around pasted text. */
 static bool is_filler(pycoll_span line) {
     for (size_t i = 0; i < line.length; i++)
-        if (!strchr(",;|\t \"-=+:", line.chars[i]))
+        if (!strchr(",;|\t \"-=+:`", line.chars[i]))
             return false;
     return true;
 }

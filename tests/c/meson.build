@@ -1,7 +1,9 @@
 # Tests that need no MPI. Each NAME is a program, test_NAME.c, that returns non-zero on failure.
 c_tests = [
+    'embedding',
     'kernels',
     'plans',
+    'topology_fuzz',
 ]
 
 foreach name : c_tests
