@@ -1,4 +1,4 @@
-/* Gathers ranks into nodes, and chooses among the views in which rings can be found. */
+/* Gathers ranks into nodes, and finds their tree and grids. */
 #include "topology/embedding.h"
 
 #include "support/report.h"
@@ -63,14 +63,17 @@ static bool gather_nodes(const pycoll_topology *placed, pycoll_embedding *e) {
     return true;
 }
 
-static bool cycle_in_node_order(int nodes, pycoll_grid *grid) {
-    *grid = (pycoll_grid){.axes = 1, .axis = {{nodes, nodes > 2}}};
-    grid->node_at = calloc((size_t)nodes, sizeof(int));
-    grid->cell_of = calloc((size_t)nodes, sizeof(int));
+/* A grid of one axis. NULL `node_at` means node order. */
+static bool make_row(pycoll_axis axis, const int *node_at, pycoll_grid *grid) {
+    *grid = (pycoll_grid){.axes = 1, .axis = {axis}};
+    grid->node_at = calloc((size_t)axis.length, sizeof(int));
+    grid->cell_of = calloc((size_t)axis.length, sizeof(int));
     if (!grid->node_at || !grid->cell_of)
         return false;
-    for (int node = 0; node < nodes; node++)
-        grid->node_at[node] = grid->cell_of[node] = node;
+    for (int cell = 0; cell < axis.length; cell++) {
+        grid->node_at[cell] = node_at ? node_at[cell] : cell;
+        grid->cell_of[grid->node_at[cell]] = cell;
+    }
     return true;
 }
 
@@ -82,7 +85,8 @@ static bool embed_on_switch(pycoll_embedding *e) {
     e->links = e->nodes;
     e->gap.hops = 1;
     e->gap.ranks[1] = lowest_rank(e, 1);
-    return cycle_in_node_order(e->nodes, &e->ring) && cycle_in_node_order(e->nodes, &e->torus);
+    pycoll_axis cycle = {e->nodes, e->nodes > 2};
+    return make_row(cycle, NULL, &e->ring) && make_row(cycle, NULL, &e->torus);
 }
 
 static bool edges_within(const pycoll_graph *graph, const pycoll_grid *grid, int hops) {
@@ -98,56 +102,6 @@ static bool edges_within(const pycoll_graph *graph, const pycoll_grid *grid, int
         }
     }
     return true;
-}
-
-static void offer(const pycoll_graph *graph, int hops, pycoll_grid *found, pycoll_grid *grid) {
-    if (pycoll_grid_links(found) > pycoll_grid_links(grid) && edges_within(graph, found, hops)) {
-        free_grid(grid);
-        *grid = *found;
-    } else {
-        free_grid(found);
-    }
-}
-
-/* Look for grids with the nodes at `place` in another network, and take those that use more links
- * without a longer edge on the real one. */
-static bool try_view(const pycoll_graph *graph, const pycoll_network *view, const int *place,
-                     pycoll_embedding *e) {
-    pycoll_grid ring = {0};
-    pycoll_grid torus = {0};
-    if (!pycoll_find_grids(view, place, graph->nodes, &ring, &torus)) {
-        free_grid(&ring);
-        free_grid(&torus);
-        return false;
-    }
-    offer(graph, e->gap.hops, &ring, &e->ring);
-    offer(graph, e->gap.hops, &torus, &e->torus);
-    return true;
-}
-
-/* A scheduler that routes a folded axis around a broken node leaves a torus that only the logical
- * coordinates show. They are a hint: nothing says that they are closed, or even distinct. */
-static bool try_logical_view(const pycoll_topology *placed, const pycoll_graph *graph, int *place,
-                             pycoll_embedding *e) {
-    pycoll_network view = placed->logical;
-    if (pycoll_grid_links(&e->torus) >= pycoll_network_interfaces(&view))
-        return true;
-    for (int node = 0; node < e->nodes; node++)
-        place[node] = placed->logical_place[lowest_rank(e, node)];
-    int *index = pycoll_index_places(&view, place, e->nodes);
-    if (!index)
-        return false;
-    bool distinct = true;
-    for (int node = 0; node < e->nodes; node++)
-        distinct &= index[place[node]] == node + 1;
-    free(index);
-    if (!distinct)
-        return true;
-    if (!try_view(graph, &view, place, e))
-        return false;
-    for (int axis = 0; axis < view.axes; axis++)
-        view.wrap[axis] = false;
-    return try_view(graph, &view, place, e);
 }
 
 /* Number the occupied positions of an axis without gaps, and add them to `place`. The axis stays
@@ -191,19 +145,26 @@ static bool squeeze_axis(const pycoll_graph *graph, int axis, int hops, pycoll_n
 }
 
 /* A group that takes every other plane of a torus is a torus once the empty planes are gone. */
-static bool try_squeezed_view(const pycoll_graph *graph, int *place, pycoll_embedding *e) {
+static bool find_squeezed_grids(const pycoll_graph *graph, bool unfolded, int *place,
+                                pycoll_embedding *e) {
     pycoll_network view = *graph->network;
     for (int node = 0; node < e->nodes; node++)
         place[node] = 0;
     for (int axis = view.axes - 1; axis >= 0; axis--)
         if (!squeeze_axis(graph, axis, e->gap.hops, &view, place))
             return false;
-    return try_view(graph, &view, place, e);
+    if (!pycoll_find_grids(&view, place, e->nodes, unfolded, &e->ring, &e->torus))
+        return false;
+    if (!edges_within(graph, &e->ring, e->gap.hops))
+        free_grid(&e->ring);
+    if (edges_within(graph, &e->torus, e->gap.hops))
+        return true;
+    free_grid(&e->torus);
+    return !e->ring.axes || make_row(e->ring.axis[0], e->ring.node_at, &e->torus);
 }
 
 /* `spare` has room for a place for each node. */
-static bool embed_graph(const pycoll_topology *placed, const pycoll_graph *graph, int *spare,
-                        pycoll_embedding *e) {
+static bool embed_graph(const pycoll_graph *graph, bool unfolded, int *spare, pycoll_embedding *e) {
     pycoll_edge longest;
     if (!pycoll_span_tree(graph, &e->tree, &longest))
         return false;
@@ -216,13 +177,12 @@ static bool embed_graph(const pycoll_topology *placed, const pycoll_graph *graph
     }
     if (e->nodes == 1)
         return true;
-    bool ok = e->gap.hops > 1
-                  ? try_squeezed_view(graph, spare, e)
-                  : pycoll_find_grids(graph->network, graph->place, e->nodes, &e->ring, &e->torus);
-    return ok && (!placed->logical_place || try_logical_view(placed, graph, spare, e));
+    if (e->gap.hops > 1)
+        return find_squeezed_grids(graph, unfolded, spare, e);
+    return pycoll_find_grids(graph->network, graph->place, e->nodes, unfolded, &e->ring, &e->torus);
 }
 
-static bool embed_on_network(const pycoll_topology *placed, pycoll_embedding *e) {
+static bool embed_on_network(const pycoll_topology *placed, bool unfolded, pycoll_embedding *e) {
     int *place = calloc(2 * (size_t)e->ranks, sizeof *place);
     if (!place)
         return false;
@@ -230,13 +190,14 @@ static bool embed_on_network(const pycoll_topology *placed, pycoll_embedding *e)
         place[node] = pycoll_place_of(placed, lowest_rank(e, node));
     pycoll_graph graph;
     bool ok = pycoll_graph_init(&graph, &placed->network, place, e->nodes) &&
-              embed_graph(placed, &graph, place + e->nodes, e);
+              embed_graph(&graph, unfolded, place + e->nodes, e);
     pycoll_graph_free(&graph);
     free(place);
     return ok;
 }
 
-pycoll_status pycoll_embed(const pycoll_topology *placed, pycoll_embedding **embedding) {
+static pycoll_status embed(const pycoll_topology *placed, bool unfolded,
+                           pycoll_embedding **embedding) {
     pycoll_status status = pycoll_check_ranks(placed->ranks);
     if (status != PYCOLL_OK)
         return status;
@@ -247,10 +208,18 @@ pycoll_status pycoll_embed(const pycoll_topology *placed, pycoll_embedding **emb
     e->on_switch = pycoll_topology_is_switch(placed);
     e->interfaces = pycoll_network_interfaces(&placed->network);
     if (!gather_nodes(placed, e) ||
-        !(e->on_switch ? embed_on_switch(e) : embed_on_network(placed, e))) {
+        !(e->on_switch ? embed_on_switch(e) : embed_on_network(placed, unfolded, e))) {
         pycoll_embedding_free(e);
         return pycoll_out_of_memory("a group's rings");
     }
     *embedding = e;
     return PYCOLL_OK;
+}
+
+pycoll_status pycoll_embed(const pycoll_topology *placed, pycoll_embedding **embedding) {
+    return embed(placed, false, embedding);
+}
+
+pycoll_status pycoll_embed_unfolded(const pycoll_topology *placed, pycoll_embedding **embedding) {
+    return embed(placed, true, embedding);
 }

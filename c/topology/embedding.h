@@ -62,6 +62,10 @@ typedef struct {
 /* Embed the ranks of a placed topology, in time about linear in their number. */
 pycoll_status pycoll_embed(const pycoll_topology *placed, pycoll_embedding **embedding);
 
+/* The same, but `torus` has as many axes as the nodes allow, whatever their interfaces can drive.
+ * It is for dividing a job among groups, not for planning. */
+pycoll_status pycoll_embed_unfolded(const pycoll_topology *placed, pycoll_embedding **embedding);
+
 void pycoll_embedding_free(pycoll_embedding *embedding);
 
 #endif

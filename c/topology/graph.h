@@ -39,12 +39,10 @@ typedef struct {
  * be missed. The caller frees `tour->place`. */
 bool pycoll_search_tour(const pycoll_graph *graph, pycoll_tour *tour);
 
-/* Find the best ring and torus of two or more nodes. Either may end up with no axes. */
-bool pycoll_find_grids(const pycoll_network *network, const int *place, int nodes,
+/* Find the best ring and torus of two or more nodes. Either may end up with no axes.
+ * An `unfolded` torus is the one with the most axes instead. */
+bool pycoll_find_grids(const pycoll_network *network, const int *place, int nodes, bool unfolded,
                        pycoll_grid *ring, pycoll_grid *torus);
-
-/* One-way links in use for each node, on average. */
-double pycoll_grid_links(const pycoll_grid *grid);
 
 /* The longest edge of a tree, between two nodes. */
 typedef struct {

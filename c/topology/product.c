@@ -5,7 +5,10 @@
  * folded axis skips positions, (Y,b) is one, but Y is not. Every factor gets a tour, and the torus
  * is the best way to divide the axes among factors. Tours of different factors run along different
  * axes, so they share no link. A position within a factor is a place whose other coordinates are
- * 0, which makes a node's place the sum of its positions. */
+ * 0, which makes a node's place the sum of its positions.
+ *
+ * Logical coordinates would add nothing: opposite sides of a one-hop square run along the same
+ * physical axis, so a one-hop logical torus is always such a product. */
 #include "topology/graph.h"
 
 #include <stdlib.h>
@@ -18,6 +21,7 @@ typedef struct {
     const pycoll_network *network;
     int nodes;
     const int *place;
+    bool unfolded;
     int (*term)[PYCOLL_MAX_AXES]; /* by node: what each coordinate adds to its place */
     bool *seen;                   /* by place; all false between uses */
     int *positions;               /* the result of project() */
@@ -31,7 +35,7 @@ typedef struct {
     axis_set factor[PYCOLL_MAX_AXES];
     int peak_links; /* at the busiest node */
     int steps;
-    double links;
+    double links; /* one-way, at the average node */
 } division;
 
 static bool holds(axis_set axes, int axis) {
@@ -177,36 +181,26 @@ static bool find_tour(factoring *f, axis_set axes) {
            (tour->closed || try_search(f->network, f->positions, count, tour));
 }
 
-static double axis_links(int length, bool closed) {
-    return closed ? 2 : 2.0 * (length - 1) / length;
-}
-
-double pycoll_grid_links(const pycoll_grid *grid) {
-    double links = 0;
-    for (int axis = 0; axis < grid->axes; axis++)
-        links += axis_links(grid->axis[axis].length, grid->axis[axis].closed);
-    return links;
-}
-
 /* An allreduce can keep every link of a line or cycle busy both ways, so its time goes inversely
  * with the links in use. Among equals, fewer steps win. On Tofu fewer axes come first, which turns
  * pairs of single links into cycles and gives every lane a full axis to start on. */
-static bool is_better(const division *a, const division *b, bool tofu) {
+static bool is_better(const factoring *f, const division *a, const division *b) {
     const double rounding = 1e-9;
+    if (f->unfolded)
+        return a->count > b->count;
     if (a->links > b->links + rounding || a->links < b->links - rounding)
         return a->links > b->links;
-    if (tofu && a->count != b->count)
+    if (f->network->tofu && a->count != b->count)
         return a->count < b->count;
     return a->steps < b->steps;
 }
 
 /* Try all ways to divide `rest`, of which there are at most 203. */
-static void divide(const factoring *f, axis_set rest, division so_far, // NOLINT(misc-no-recursion)
-                   division *best) {
-    if (so_far.peak_links > pycoll_network_interfaces(f->network))
+static void divide(const factoring *f, axis_set rest, division so_far, division *best) {
+    if (!f->unfolded && so_far.peak_links > pycoll_network_interfaces(f->network))
         return;
     if (!rest) {
-        if (is_better(&so_far, best, f->network->tofu))
+        if (is_better(f, &so_far, best))
             *best = so_far;
         return;
     }
@@ -218,7 +212,7 @@ static void divide(const factoring *f, axis_set rest, division so_far, // NOLINT
         next.factor[next.count++] = axes;
         next.peak_links += tour->length > 2 ? 2 : 1;
         next.steps += tour->length - 1;
-        next.links += axis_links(tour->length, tour->closed);
+        next.links += tour->closed ? 2 : 2.0 * (tour->length - 1) / tour->length;
         divide(f, rest & ~axes, next, best);
     }
 }
@@ -270,9 +264,9 @@ static bool find_grids(factoring *f, const int *index, pycoll_grid *ring, pycoll
     return lay_out(f, &whole, index, ring) && lay_out(f, &best, index, torus);
 }
 
-bool pycoll_find_grids(const pycoll_network *network, const int *place, int nodes,
+bool pycoll_find_grids(const pycoll_network *network, const int *place, int nodes, bool unfolded,
                        pycoll_grid *ring, pycoll_grid *torus) {
-    factoring f = {.network = network, .nodes = nodes, .place = place};
+    factoring f = {.network = network, .nodes = nodes, .place = place, .unfolded = unfolded};
     f.term = calloc((size_t)nodes, sizeof *f.term);
     f.seen = calloc((size_t)pycoll_network_places(network), sizeof *f.seen);
     f.positions = calloc((size_t)nodes, sizeof *f.positions);

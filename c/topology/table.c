@@ -43,6 +43,14 @@ static int column_named(pycoll_span name) {
     return ABSENT;
 }
 
+static bool has_number(const pycoll_fields *fields) {
+    int unused;
+    for (int i = 0; i < fields->count; i++)
+        if (pycoll_span_integer(fields->field[i], &unused))
+            return true;
+    return false;
+}
+
 /* Returns how many columns `line` names when split at `separator`. */
 static int name_columns(pycoll_span line, char separator, header *found) {
     pycoll_fields fields;
@@ -70,7 +78,7 @@ static int name_columns(pycoll_span line, char separator, header *found) {
     /* Ignoring a misspelt axis would merge nodes, and ignoring a misspelt rank would move them. */
     pycoll_span stray = found->field_of[RANK] == ABSENT ? unknown : axis_like;
     (void)snprintf(found->stray, sizeof found->stray, "%.*s", (int)stray.length, stray.chars);
-    return named;
+    return has_number(&fields) ? 0 : named;
 }
 
 static bool read_header(pycoll_span line, header *best) {
@@ -240,14 +248,6 @@ static bool take_header(reader *r, pycoll_span line, bool commented) {
     return true;
 }
 
-static bool has_number(const pycoll_fields *fields) {
-    int unused;
-    for (int i = 0; i < fields->count; i++)
-        if (pycoll_span_integer(fields->field[i], &unused))
-            return true;
-    return false;
-}
-
 static pycoll_status read_line(reader *r, pycoll_span line) {
     if (is_filler(line))
         return PYCOLL_OK;
@@ -265,7 +265,7 @@ static pycoll_status read_line(reader *r, pycoll_span line) {
         return PYCOLL_OK;
     pycoll_fields fields;
     pycoll_split(line, r->header.separator, &fields);
-    if (!has_number(&fields) && (started ? take_header(r, line, false) : r->header.commented))
+    if (!has_number(&fields) && (!started || take_header(r, line, false)))
         return PYCOLL_OK;
     return read_table_row(r, line, &fields);
 }

@@ -167,7 +167,7 @@ uint64_t pycoll_topology_hash(const pycoll_topology *topology) {
     uint64_t hash = mix_network(mix(1, topology->ranks), &topology->network);
     for (int rank = 0; rank < topology->ranks; rank++)
         hash = mix(hash, pycoll_place_of(topology, rank));
-    if (topology->logical_place) { /* they can change the embedding */
+    if (topology->logical_place) {
         hash = mix_network(hash, &topology->logical);
         for (int rank = 0; rank < topology->ranks; rank++)
             hash = mix(hash, topology->logical_place[rank]);

@@ -18,7 +18,10 @@ typedef struct {
     int *path;
     int *position; /* by node: its index in `path`, or OFF_PATH */
     int *exits;    /* by node: its neighbours that are off the path */
-    int missing;   /* all nodes below this one are on the path */
+    int *distance; /* by node: links to `target` within the set, which may have to go round holes */
+    int *queue;
+    int target;
+    int missing; /* all nodes below this one are on the path */
     int64_t effort;
     uint64_t random;
 } search;
@@ -100,8 +103,22 @@ static void reverse_from(search *s, int first) {
     }
 }
 
-static int hops_between(const search *s, int node, int other) {
-    return pycoll_network_hops(s->graph->network, s->graph->place[node], s->graph->place[other]);
+static void aim_at(search *s, int target) {
+    const pycoll_graph *graph = s->graph;
+    if (s->target == target)
+        return;
+    s->target = s->queue[0] = target;
+    s->effort -= 8 * (int64_t)graph->nodes;
+    memset(s->distance, -1, (size_t)graph->nodes * sizeof *s->distance);
+    s->distance[target] = 0;
+    for (int i = 0, reached = 1; i < reached; i++)
+        for (int link = graph->first[s->queue[i]]; link < graph->first[s->queue[i] + 1]; link++) {
+            int next = graph->neighbours[link];
+            if (s->distance[next] < 0) {
+                s->distance[next] = s->distance[s->queue[i]] + 1;
+                s->queue[reached++] = next;
+            }
+        }
 }
 
 /* Choose a new end, mostly one that can go on or is near `target`. */
@@ -110,6 +127,7 @@ static void rotate(search *s, int target) {
     int end = s->path[s->length - 1];
     int best_cut = 0; /* reversing the whole path works on its other end */
     int best_score = INT_MAX;
+    aim_at(s, target);
     bool wander = random_below(s, 4) == 0;
     for (int link = graph->first[end]; link < graph->first[end + 1]; link++) {
         int cut = s->position[graph->neighbours[link]] + 1;
@@ -119,7 +137,7 @@ static void rotate(search *s, int target) {
         if (s->exits[s->path[cut]])
             score -= 8;
         else if (!wander)
-            score += 4 * hops_between(s, s->path[cut], target);
+            score += 4 * s->distance[s->path[cut]];
         if (score < best_score) {
             best_score = score;
             best_cut = cut;
@@ -148,7 +166,9 @@ static bool cover(search *s, int start, bool vary) {
 }
 
 static bool close_up(search *s) {
-    while (hops_between(s, s->path[0], s->path[s->length - 1]) != 1) {
+    const int *place = s->graph->place;
+    while (pycoll_network_hops(s->graph->network, place[s->path[0]],
+                               place[s->path[s->length - 1]]) != 1) {
         if (s->effort <= 0)
             return false;
         rotate(s, s->path[0]);
@@ -181,12 +201,17 @@ static void run(search *s, pycoll_tour *tour) {
 
 bool pycoll_search_tour(const pycoll_graph *graph, pycoll_tour *tour) {
     size_t nodes = (size_t)graph->nodes;
-    int *work = calloc(3 * nodes, sizeof *work);
+    int *work = calloc(5 * nodes, sizeof *work);
     *tour = (pycoll_tour){.place = calloc(nodes, sizeof(int))};
     bool allocated = work && tour->place;
     if (allocated) {
-        search s = {
-            .graph = graph, .path = work, .position = work + nodes, .exits = work + 2 * nodes};
+        search s = {.graph = graph,
+                    .path = work,
+                    .position = work + nodes,
+                    .exits = work + 2 * nodes,
+                    .distance = work + 3 * nodes,
+                    .queue = work + 4 * nodes,
+                    .target = OFF_PATH};
         run(&s, tour);
     }
     free(work);
