@@ -7,6 +7,7 @@
 #include <simgrid/kernel/routing/NetZoneImpl.hpp>
 #include <simgrid/s4u.hpp>
 
+#include <algorithm>
 #include <fstream>
 #include <string>
 #include <vector>
@@ -38,10 +39,15 @@ class GridZone : public routing::NetZoneImpl {
         file >> count;
         axes.resize(count);
         size_t cells = 1;
+        long ports = 0;
         for (Axis &axis : axes) {
             file >> axis.length >> axis.wraps;
             cells *= axis.length;
+            ports += std::min(axis.length - 1, 2L);
         }
+        /* Interfaces tie all transfers into one slow equation, so leave them out if they suffice. */
+        limited = axes.empty() || interfaces < ports;
+        entry_s = axes.empty() ? latency_s : latency_s - hop_s;
         links.resize(cells * 2 * axes.size());
 
         file >> count;
@@ -49,9 +55,7 @@ class GridZone : public routing::NetZoneImpl {
         for (size_t i = 0; i < count; i++) {
             file >> nodes[i].cell;
             get_iface()->create_host("node" + std::to_string(i), 1.0)->seal();
-            /* `latency_s` is that of one hop, and a switch has no other links. */
-            double entry_s = axes.empty() ? latency_s : latency_s - hop_s;
-            nodes[i].out = new_link(interfaces * link_bytes_per_s, entry_s);
+            nodes[i].out = new_link(interfaces * link_bytes_per_s, 0);
             nodes[i].in = new_link(interfaces * link_bytes_per_s, 0);
             nodes[i].memory = new_link(memory_bytes_per_s, hop_s);
         }
@@ -70,6 +74,8 @@ class GridZone : public routing::NetZoneImpl {
   private:
     double link_bytes_per_s = 0;
     double hop_s = 0;
+    double entry_s = 0; /* the latency of a route besides that of its links */
+    bool limited = false;
     long links_made = 0;
     std::vector<Axis> axes;
     std::vector<Node> nodes;   /* by netpoint id */
@@ -115,9 +121,14 @@ class GridZone : public routing::NetZoneImpl {
             add(from.memory);
             return;
         }
-        add(from.out);
         walk(from.cell, to.cell, add);
-        add(to.in);
+        if (limited) {
+            add(from.out);
+            add(to.in);
+        }
+        if (latency_s) {
+            *latency_s += entry_s;
+        }
     }
 };
 

@@ -130,7 +130,11 @@ static int iallreduce(const void *in, void *out, size_t count, pycoll_dtype dtyp
 }
 
 static int complete(pycoll_handle *requests, int count, bool block) {
+#ifdef PYCOLL_SIMULATED /* time passes only in MPI_Waitany, which must see every request */
+    enum { BATCH = 4096 };
+#else
     enum { BATCH = 256 };
+#endif
     MPI_Request own[BATCH];
     MPI_Status statuses[BATCH];
     int indices[BATCH], completed, code = 0;
