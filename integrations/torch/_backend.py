@@ -9,10 +9,12 @@ from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlparse
 
 import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore
 from torch.distributed.constants import default_pg_timeout
 
 import pycoll
-from pycoll.integrations.torch import _engine, _world
+from pycoll import _mpi
+from pycoll.integrations.torch import _world
 from pycoll.integrations.torch._process_group import ProcessGroup
 from pycoll.integrations.torch._register import BACKEND, Arguments
 from pycoll.integrations.torch._settings import Settings
@@ -45,7 +47,7 @@ def start(**given: Any) -> None:
             "`pycoll run`."
         )
     world = _world.join(settings)
-    group = world.group(settings)
+    group = world.change_group(settings)
     if group is not default.group:
         default.group = group
         for process_group, subgroup in _subgroups.items():
@@ -85,7 +87,7 @@ def rendezvous(arguments: Arguments) -> None:
     )
     if url.scheme == "env" and arguments.get("store") is None:
         world.store.set_timeout(timeout if isinstance(timeout, timedelta) else default_pg_timeout)
-        arguments["store"] = dist.PrefixStore(f"start-{next(_starts)}", world.store)
+        arguments["store"] = PrefixStore(f"start-{next(_starts)}", world.store)
         arguments["init_method"] = None
 
 
@@ -113,14 +115,14 @@ def _create_default(settings: Settings, rank: int, size: int) -> ProcessGroup:
     world = _world.join(settings)
     _check_place(rank, size, world.rank, world.size)
     _subgroups.clear()  # an older torch does not tell a group that it is destroyed
-    return ProcessGroup(world.group(settings), lambda _: world.release_group())
+    return ProcessGroup(world.open_group(settings), lambda _: world.close_group())
 
 
 def _create_beside_other_backend(subgroup: _Subgroup, settings: Settings) -> ProcessGroup:
     if settings.aggregators:
         raise ValueError(f'aggregators need init_process_group("{BACKEND}"), not only a sub-group')
     world = _world.start_mpi()
-    with _engine.mpi_lock():
+    with _mpi.locked():
         _check_place(dist.get_rank(), dist.get_world_size(), world.rank, world.size)
         everyone = world.Get_group()
         members = everyone.Incl(subgroup.ranks)
@@ -130,7 +132,7 @@ def _create_beside_other_backend(subgroup: _Subgroup, settings: Settings) -> Pro
 
     def release(process_group: ProcessGroup) -> None:
         process_group.group.close()
-        with _engine.mpi_lock():
+        with _mpi.locked():
             comm.free()
 
     return ProcessGroup(pycoll.Group(comm, name=subgroup.name, **settings.group_options()), release)

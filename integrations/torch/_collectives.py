@@ -21,6 +21,8 @@ from pycoll.integrations.torch._work import Work
 # Below this size, copying the tensors of a list costs less than one collective for each of them.
 PACK_BELOW_BYTES = 64 * 1024
 
+_LIST_TAG = 0
+
 _OPS = {
     "SUM": "sum",
     "AVG": "avg",
@@ -40,6 +42,13 @@ def op_name(reduce_op: Any) -> str:
         return _OPS_BY_NUMBER[int(kind)]
     except KeyError:
         raise ValueError(f"pycoll has no {kind}. Use one of {', '.join(_OPS)}.") from None
+
+
+def user_tag(tag: int) -> int:
+    """A script's tags start above our own."""
+    if tag < 0:
+        raise ValueError(f"tag is {tag}. Pass 0 or more.")
+    return _LIST_TAG + 1 + tag
 
 
 def allreduce(work: Work, tensors: list[Tensor], op: str) -> list[Tensor]:
@@ -116,21 +125,27 @@ def reduce_scatter_list(work: Work, output: Tensor, inputs: list[Tensor], op: st
     return [output]
 
 
+# In the next three, large parts travel as messages between the tensors themselves. The collective
+# still runs, on nothing, because it is what finds a rank that makes another call.
+
+
 def gather(work: Work, outputs: list[Tensor], tensor: Tensor, root: int) -> list[Tensor]:
     own = _moved(tensor).reshape(-1)
-    whole = None
-    if work.group.rank == root:
-        whole = _unpacked_later(work, _parts(work, [_moved(output) for output in outputs], own))
-    work.run("gather", own, root=root, out=whole)
+    is_root = work.group.rank == root
+    parts = _parts(work, [_moved(output) for output in outputs], own) if is_root else []
+    whole = _unpacked_later(work, _small(parts)) if is_root else None
+    work.run("gather", *_small([own]), root=root, out=whole)
+    _exchange_large(work, sent={root: own}, received=dict(enumerate(parts)))
     return outputs
 
 
 def scatter(work: Work, output: Tensor, inputs: list[Tensor], root: int) -> list[Tensor]:
     own = _moved(output)
-    whole = None
-    if work.group.rank == root:
-        whole = _packed(_parts(work, [_moved(tensor) for tensor in inputs], own))
-    work.run("scatter", whole, root=root, out=own)
+    is_root = work.group.rank == root
+    parts = _parts(work, [_moved(tensor) for tensor in inputs], own) if is_root else []
+    whole = _packed(_small(parts)) if is_root else None
+    work.run("scatter", whole, root=root, out=_small([own])[0])
+    _exchange_large(work, sent=dict(enumerate(parts)), received={root: own})
     return [output]
 
 
@@ -139,12 +154,33 @@ def alltoall_list(work: Work, outputs: list[Tensor], inputs: list[Tensor]) -> li
     received = _parts(work, [_moved(t) for t in outputs], sent[work.group.rank], even=False)
     work.run(
         "alltoall",
-        _packed(sent),
-        out=_unpacked_later(work, received),
-        splits=[part.size for part in sent],
-        out_splits=[part.size for part in received],
+        _packed(_small(sent)),
+        out=_unpacked_later(work, _small(received)),
+        splits=[part.size for part in _small(sent)],
+        out_splits=[part.size for part in _small(received)],
     )
+    _exchange_large(work, dict(enumerate(sent)), dict(enumerate(received)))
     return outputs
+
+
+def _is_large(part: Array) -> bool:
+    return part.nbytes >= PACK_BELOW_BYTES
+
+
+def _small(parts: list[Array]) -> list[Array]:
+    """The parts, with an empty one in place of each large one."""
+    return [np.empty(0, part.dtype) if _is_large(part) else part for part in parts]
+
+
+def _exchange_large(work: Work, sent: dict[int, Array], received: dict[int, Array]) -> None:
+    for peer, part in received.items():
+        if _is_large(part) and peer == work.group.rank:
+            part[...] = sent[peer].reshape(part.shape)
+        elif _is_large(part):
+            work.start("recv", part, peer, tag=_LIST_TAG)
+    for peer, part in sent.items():
+        if _is_large(part) and peer != work.group.rank:
+            work.start("send", part, peer, tag=_LIST_TAG)
 
 
 def _allreduce_sparse(group: pycoll.Group, tensor: Tensor, op: str) -> None:
@@ -200,7 +236,7 @@ def _parts(work: Work, parts: list[Array], own: Array, *, even: bool = True) -> 
 
 
 def _worth_packing(parts: Sequence[Array]) -> bool:
-    return parts[0].nbytes < PACK_BELOW_BYTES and all(part.size == parts[0].size for part in parts)
+    return not _is_large(parts[0]) and all(part.size == parts[0].size for part in parts)
 
 
 def _packed(parts: Sequence[Array]) -> Array:

@@ -15,8 +15,7 @@ from torch._C import _distributed_c10d as c10d
 
 import pycoll
 from pycoll.integrations.torch import _collectives as collectives
-from pycoll.integrations.torch import _engine
-from pycoll.integrations.torch._collectives import op_name
+from pycoll.integrations.torch._collectives import op_name, user_tag
 from pycoll.integrations.torch._register import BACKEND
 from pycoll.integrations.torch._tensors import as_array
 from pycoll.integrations.torch._work import Work
@@ -45,8 +44,8 @@ def _call(name: str, default_options: Any = None) -> Callable[[Callable[..., Any
             try:
                 work.outputs = method(self, work, *args)
             except (TypeError, ValueError) as error:
-                if default_options:
-                    _engine.reject(self.group, error)
+                if default_options and error is not work.refusal:
+                    self.group._reject(error)  # so that the other ranks do not wait for this one
                 raise
             work.seal()
             if self._batch is not None:
@@ -81,7 +80,7 @@ def _root(opts: Any) -> int:
 
 class ProcessGroup(dist.ProcessGroup):
     def __init__(self, group: pycoll.Group, release: Callable[[ProcessGroup], None]) -> None:
-        super().__init__(group.rank, group.size)  # type: ignore[call-arg, arg-type]
+        super().__init__(group.rank, group.size)  # type: ignore[call-arg]
         self.group = group
         self._release = release
         self._batch: list[Work] | None = None
@@ -193,17 +192,17 @@ class ProcessGroup(dist.ProcessGroup):
 
     @_call("send")
     def send(self, work: Work, tensors: Tensors, dest: int, tag: int) -> Tensors:
-        work.run("send", as_array(_only(tensors), opaque=True), dest, tag=tag)
+        work.run("send", as_array(_only(tensors), opaque=True), dest, tag=user_tag(tag))
         return tensors
 
     @_call("recv")
     def recv(self, work: Work, tensors: Tensors, source: int, tag: int) -> Tensors:
-        work.run("recv", as_array(_only(tensors), opaque=True), source, tag=tag)
+        work.run("recv", as_array(_only(tensors), opaque=True), source, tag=user_tag(tag))
         return tensors
 
     @_call("recv")
     def recv_anysource(self, work: Work, tensors: Tensors, tag: int) -> Tensors:
-        work.run("recv", as_array(_only(tensors), opaque=True), None, tag=tag)
+        work.run("recv", as_array(_only(tensors), opaque=True), None, tag=user_tag(tag))
         return tensors
 
     # The names of earlier versions.
@@ -246,8 +245,8 @@ class ProcessGroup(dist.ProcessGroup):
     def getGroupDesc(self) -> str:
         return self._description
 
-    def setGroupDesc(self, description: str) -> None:
-        self._description = description
+    def setGroupDesc(self, desc: str) -> None:
+        self._description = desc
 
     _get_backend_name = getBackendName
     _set_group_name = setGroupName

@@ -9,19 +9,23 @@ import itertools
 import math
 import threading
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
 from typing import Any, NamedTuple
 
-import torch.distributed as dist
 from mpi4py import MPI
+from torch._C._distributed_c10d import Store
 
 import pycoll
-from pycoll.integrations.torch import _engine
+from pycoll import _exit, _mpi
 from pycoll.integrations.torch._polling import poll
+
+Turn = Callable[[], AbstractContextManager[None]]  # a thread's turn to call MPI
 
 _QUESTION_TAG = 0
 _ANSWER_TAGS = range(1, 32768)  # every MPI has these
-_IDLE_PAUSE_S = 0.02
+_IDLE_PAUSE_S = 0.1
 _ANSWER_GRACE_S = 10.0
 
 
@@ -72,15 +76,16 @@ class _Table:
 class _Server:
     """A thread of rank 0. It answers each question once: when its keys exist, or too late."""
 
-    def __init__(self, comm: MPI.Intracomm) -> None:
+    def __init__(self, comm: MPI.Intracomm, turn: Turn) -> None:
         self._comm = comm
+        self._turn = turn
         self._table = _Table()
         self._questions: list[_Question] = []
         self._answers: list[MPI.Request] = []
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="pycoll-store", daemon=True)
         self._thread.start()
-        _engine.before_finalize(self._stop)
+        _exit.before_finalize(self._stop)
 
     def _stop(self) -> None:
         self._stopping = True
@@ -93,7 +98,7 @@ class _Server:
     def _serve(self) -> bool:
         """Whether there was a new question."""
         known = len(self._questions)
-        with _engine.mpi_lock():
+        with self._turn():
             while message := self._comm.improbe(tag=_QUESTION_TAG):
                 source, answer_tag, timeout_s, *rest = message.recv()
                 deadline = time.monotonic() + timeout_s
@@ -126,16 +131,20 @@ def _as_bytes(value: str | bytes) -> bytes:
     return value.encode() if isinstance(value, str) else bytes(value)
 
 
-class MpiStore(dist.Store):
+class MpiStore(Store):
     """Takes over `comm`. Keep a reference to it: torch's own does not keep the Python half."""
 
     def __init__(self, comm: MPI.Intracomm) -> None:
         super().__init__()
         self._comm = comm
         self._answer_tags = itertools.cycle(_ANSWER_TAGS)
-        with _engine.mpi_lock():
+        with _mpi.locked():
             self._rank = comm.rank
-        self._server = _Server(comm) if self._rank == 0 else None
+            # Whoever holds the engine's lock while waiting for the GIL stalls all collectives.
+            self._turn: Turn = (
+                nullcontext if MPI.Query_thread() == MPI.THREAD_MULTIPLE else _mpi.locked
+            )
+        self._server = _Server(comm, self._turn) if self._rank == 0 else None
 
     def _ask(
         self,
@@ -147,13 +156,13 @@ class MpiStore(dist.Store):
         timeout = timeout or self.timeout  # type: ignore[attr-defined]
         timeout_s = timeout.total_seconds() or math.inf
         answers = []
-        with _engine.mpi_lock():
+        with self._turn():
             tag = next(self._answer_tags)
             question = (self._rank, tag, timeout_s, once_set or [], method, args)
             sending = self._comm.isend(question, 0, _QUESTION_TAG)
 
         def answered() -> bool:
-            with _engine.mpi_lock():
+            with self._turn():
                 if sending.Test() and (message := self._comm.improbe(0, tag)):
                     answers.append(message.recv())
             return bool(answers)

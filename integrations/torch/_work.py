@@ -29,6 +29,7 @@ class Work(TorchWork):
         super().__init__()
         self.group = group
         self.outputs: list[Any] = []
+        self.refusal: Exception | None = None  # an error that pycoll has told the other ranks of
         self._name = name
         self._blocking = blocking
         self._requests: deque[Any] = deque()
@@ -36,17 +37,27 @@ class Work(TorchWork):
         self._unpack: list[Callable[[], None]] = []
         self._advancing = threading.Lock()
         self._done = False
-        self._error: Exception | None = None
+        self._error: BaseException | None = None
         self._future: Future[Any] | None = None
         self._trigger: Future[Any] | None = None
 
     def run(self, operation: str, *args: Any, **options: Any) -> None:
-        """Call `pycoll.<operation>` on the group, or its non-blocking twin."""
+        """Call `pycoll.<operation>` on the group; unless the torch call blocks, only start it."""
         if self._blocking:
-            getattr(pycoll, operation)(self.group, *args, **options)
+            self._call(operation, args, options)
         else:
-            self._last_request = getattr(pycoll, "i" + operation)(self.group, *args, **options)
-            self._requests.append(self._last_request)
+            self.start(operation, *args, **options)
+
+    def start(self, operation: str, *args: Any, **options: Any) -> None:
+        self._last_request = self._call("i" + operation, args, options)
+        self._requests.append(self._last_request)
+
+    def _call(self, function: str, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        try:
+            return getattr(pycoll, function)(self.group, *args, **options)
+        except (TypeError, ValueError) as error:
+            self.refusal = error
+            raise
 
     def then(self, unpack: Callable[[], None]) -> None:
         """Call `unpack` once all that was run has completed."""
@@ -57,10 +68,10 @@ class Work(TorchWork):
 
     def seal(self) -> None:
         """Nothing more will be run."""
-        if not self._requests:
-            for unpack in self._unpack:
-                unpack()
+        if not self._requests and not self._unpack:
             self._done = True
+        elif self._blocking:
+            self.wait()
         elif self._unpack:
             _watcher.watch(self)  # the outputs must appear even if nobody waits
 
@@ -76,7 +87,7 @@ class Work(TorchWork):
             try:
                 if not self._complete_requests(block):
                     return False
-            except Exception as error:
+            except BaseException as error:
                 self._error = error
             self._requests.clear()
             self._unpack.clear()
@@ -87,6 +98,8 @@ class Work(TorchWork):
             self._advancing.release()
         if trigger is not None:
             trigger.set_result(None)
+        if isinstance(self._error, KeyboardInterrupt):
+            raise self._error
         return True
 
     def _complete_requests(self, block: bool) -> bool:
@@ -128,7 +141,7 @@ class Work(TorchWork):
     def is_success(self) -> bool:
         return self._error is None
 
-    def exception(self) -> Exception | None:
+    def exception(self) -> BaseException | None:
         return self._error
 
     def result(self) -> list[Any]:
@@ -161,7 +174,7 @@ class Work(TorchWork):
             if self._name == "allreduce" and _in_outermost_backward():
                 # DDP would wait in C++, deaf to Ctrl-C, and reduce our error to a RuntimeError.
                 # Its own callback is queued after this one.
-                torch.autograd.Variable._execution_engine.queue_callback(self.wait)
+                torch.autograd.Variable._execution_engine.queue_callback(self.synchronize)
         return future
 
 

@@ -8,7 +8,7 @@ import warnings
 from typing import TYPE_CHECKING, NoReturn
 
 import pycoll
-from pycoll.integrations.torch import _engine
+from pycoll import _mpi
 from pycoll.integrations.torch._settings import Settings
 
 if TYPE_CHECKING:
@@ -35,9 +35,12 @@ class World:
 
         self.settings = settings
         self._defaults = Settings()
+        self._in_use = False
         self.aggregators = settings.aggregators or 0
         if self.aggregators:
-            group = pycoll.with_aggregators(comm, self.aggregators, **settings.group_options())
+            group = pycoll.with_aggregators(
+                comm, self.aggregators, name="world", **settings.group_options()
+            )
             if group is None:
                 _exit_as_aggregator()
         else:
@@ -45,28 +48,44 @@ class World:
         self._group: pycoll.Group | None = group
         self.comm: MPI.Intracomm = group.comm
         self.rank, self.size = group.rank, group.size
-        with _engine.mpi_lock():
+        with _mpi.locked():
             node = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
             self._local_rank, self._local_size = node.rank, node.size
             node.Free()
             store_comm = self.comm.Dup()
         self.store: MpiStore = MpiStore(store_comm)
 
-    def group(self, settings: Settings) -> pycoll.Group:
-        """The group of all workers, made anew if `settings` change it. Collective."""
-        if settings.aggregators not in (None, self.aggregators):
+    def open_group(self, settings: Settings) -> pycoll.Group:
+        """The group of all workers, for a new default process group. Collective."""
+        if self._in_use:  # an older torch does not tell a group that it is destroyed
+            self.close_group()
+        group = self._group_with(self._defaults.overridden_by(settings))
+        self._in_use = True
+        return group
+
+    def change_group(self, settings: Settings) -> pycoll.Group:
+        """The open group, made anew if `settings` differ from its own. Collective."""
+        return self._group_with(self.settings.overridden_by(settings))
+
+    def close_group(self) -> None:
+        """Aggregators leave when their group closes, so that one stays open until the exit."""
+        self._in_use = False
+        if self._group is not None and not self.aggregators:
+            self._group.close()
+            self._group = None
+
+    def _group_with(self, wanted: Settings) -> pycoll.Group:
+        if wanted.aggregators not in (None, self.aggregators):
             raise pycoll.Error(
-                f"{settings.aggregators} aggregators were asked for, but the job has already "
+                f"{wanted.aggregators} aggregators were asked for, but the job has already "
                 f"started with {self.aggregators}. Give the setting when the first process group "
-                f"starts, or use `pycoll run --aggregators {settings.aggregators}`."
+                f"starts, or use `pycoll run --aggregators {wanted.aggregators}`."
             )
-        wanted = self.settings.overridden_by(settings)
-        if self._group is None or wanted.group_options() != self.settings.group_options():
-            if self.aggregators:
-                self._refuse_change(wanted)
-            else:
-                self._group = pycoll.Group(self.comm, name="world", **wanted.group_options())
-                self.settings = wanted
+        if self.aggregators:
+            self._refuse_change(wanted)
+        elif self._group is None or wanted.group_options() != self.settings.group_options():
+            self._group = pycoll.Group(self.comm, name="world", **wanted.group_options())
+            self.settings = wanted
         assert self._group is not None
         return self._group
 
@@ -82,13 +101,6 @@ class World:
                     raise pycoll.Error(problem)
                 if self.rank == 0:
                     warnings.warn(problem, RuntimeWarning, stacklevel=2)
-
-    def release_group(self) -> None:
-        """Aggregators leave when their group closes, so that one stays open until the exit."""
-        if self._group is not None and not self.aggregators:
-            self._group.close()
-            self._group = None
-            self.settings = self._defaults
 
     def become_the_job(self) -> None:
         """Keep these settings for every later start, and show a script only the workers."""
@@ -135,19 +147,22 @@ def start_mpi() -> MPI.Intracomm:
             "pycoll runs on MPI, which cannot connect the processes that torchrun starts. "
             + USE_MPIEXEC
         )
+    _mpi.start()
     from mpi4py import MPI
 
-    if MPI.COMM_WORLD.size == 1 and announced not in ("", "1"):
+    with _mpi.locked():
+        size, thread_level = MPI.COMM_WORLD.size, MPI.Query_thread()
+    if size == 1 and announced not in ("", "1"):
         raise pycoll.Error(
             f"WORLD_SIZE is {announced}, but MPI sees a job of one process, so another launcher "
             f"started it. {USE_MPIEXEC}"
         )
-    if MPI.Query_thread() < MPI.THREAD_SERIALIZED:
+    if thread_level < MPI.THREAD_SERIALIZED:
         raise pycoll.Error(
             "the torch backend calls MPI from several threads, one at a time, but MPI was started "
             "below THREAD_SERIALIZED. Set MPI4PY_RC_THREAD_LEVEL=serialized or multiple."
         )
-    _engine.own_all_mpi_calls()
+    _mpi.own_all_calls()
     return MPI.COMM_WORLD
 
 

@@ -26,24 +26,18 @@ def check_target(words: list[str], is_module: bool) -> str | None:
 
 
 def run_script(words: list[str], is_module: bool, settings: dict[str, Any]) -> int:
-    from mpi4py.run import set_abort_status
-
     try:
         _switch_to_pycoll(settings)
     except (Error, ValueError, ModuleNotFoundError) as error:
         print(f"pycoll run: {error}", file=sys.stderr)
         return 1
     sys.argv = list(words)
-    try:
-        if is_module:
-            sys.path[0] = os.getcwd()
-            runpy.run_module(words[0], run_name="__main__", alter_sys=True)
-        else:
-            sys.path[0] = os.path.dirname(os.path.realpath(words[0]))
-            runpy.run_path(words[0], run_name="__main__")
-    except BaseException as error:
-        set_abort_status(error)  # or MPI_Finalize would wait for ranks that are still at work
-        raise
+    if is_module:
+        sys.path[0] = os.getcwd()
+        runpy.run_module(words[0], run_name="__main__", alter_sys=True)
+    else:
+        sys.path[0] = os.path.dirname(os.path.realpath(words[0]))
+        runpy.run_path(words[0], run_name="__main__")
     return 0
 
 
