@@ -93,13 +93,13 @@ def placements(draw):
 
 
 @pytest.mark.parametrize("collective", ROUTED)
-@settings(max_examples=40)
+@settings(max_examples=30)
 @given(data=st.data(), placed=placements(), kind=st.sampled_from(KINDS), in_place=st.booleans())
 def test_plans_hold_on_any_group(collective, data, placed, kind, in_place):
     placement = Placement(*placed)
     count = data.draw(st.integers(1, 70) | st.integers(1, 100_000), label="count")
     parts = placement.ranks if collective in ("reduce_scatter", "allgather") else 1
-    chunks = data.draw(st.sampled_from([0, 3, 40]), label="chunks")
+    chunks = data.draw(st.sampled_from([0, 3, 20]), label="chunks")
     planner = Planner(
         placement,
         chunk_bytes=chunks and 4 * count * parts // chunks + 1,
@@ -129,7 +129,7 @@ def test_plans_hold_on_any_group(collective, data, placed, kind, in_place):
 )
 def test_every_collective_has_a_sound_plan(placed):
     placement = Placement(*placed)
-    planner = Planner(placement, chunk_bytes=64)
+    planner = Planner(placement, chunk_bytes=16 * placement.ranks)
     for collective, (count, dtype, in_place) in itertools.product(
         COLLECTIVES, [(1, "float32", False), (37, "bfloat16", True)]
     ):

@@ -58,7 +58,7 @@ class Case:
         index = self._index
         if not self.reduces:
             numbers = (index * index + 31 * rank + rank // 113) % 113
-            return (numbers % 2 if self.dtype.kind == "b" else numbers).astype(self.dtype)
+            return np.asarray(numbers % 2 if self.dtype.kind == "b" else numbers, self.dtype)
         numbers = (index * index // 5 + 3 * rank) % 7 + 1
         return np.where(index % self._turns == rank % self._turns, numbers, 0).astype(self.dtype)
 
@@ -80,8 +80,8 @@ class Case:
         for sender, part in enumerate(self.output.reshape(-1, count)):
             # A part that only the root sends is the only part, and the root is rank 0.
             period = self._sum if self.reduces else self._pattern(sender)
-            wrong += np.count_nonzero(part != np.resize(np.roll(period, -first), count))
-        return int(wrong)
+            wrong += int(np.count_nonzero(part != np.resize(np.roll(period, -first), count)))
+        return wrong
 
     def with_pycoll(self, group: pycoll.Group) -> Callable[[], object]:
         function = getattr(pycoll, self.collective)

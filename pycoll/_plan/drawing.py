@@ -25,7 +25,8 @@ _MOST_EDGES = 20_000
 
 def _on_a_circle(nodes: int) -> Points:
     angles = 2 * np.pi * np.arange(nodes) / nodes
-    return np.column_stack([np.sin(angles), np.cos(angles)]) * max(1.5, nodes / 6)
+    radius = max(1.5, nodes / 6)
+    return np.column_stack([radius * np.sin(angles), radius * np.cos(angles)])
 
 
 def _positions(placement: Placement, ranks: NDArray[Any]) -> tuple[Points, str]:

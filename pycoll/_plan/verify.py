@@ -125,7 +125,7 @@ class _Execution:
 
     def _check_output(self, rank: int) -> list[Run]:
         memory, offset, _ = self.ranks[rank].views[OUT]
-        output = []
+        output: list[Run] = []
         for units, mask, first in self._wanted(rank):
             for run in memory.read(offset, units):
                 if run.term.ranks != mask or run.first != first:
