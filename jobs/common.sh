@@ -4,11 +4,11 @@
 checkout=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 # The venv and the results go here, which must be on a file system that all nodes share.
-work=${PYCOLL_JOBS_DIR:-$checkout/jobs/work}
+work=${JOBS_DIR:-$checkout/jobs/work}
 # Set this to deepspeed,megatron before the build job if you will run the training jobs.
-extras=${PYCOLL_JOBS_EXTRAS:-}
+extras=${JOBS_EXTRAS:-}
 # The length of the training jobs.
-export PYCOLL_JOBS_STEPS=${PYCOLL_JOBS_STEPS:-100}
+export JOBS_STEPS=${JOBS_STEPS:-100}
 
 mkdir -p "$work"
 export PATH=$work/venv/bin:$PATH

@@ -19,7 +19,7 @@ source jobs/fugaku/env.sh
 results=$work/first_hour.$PJM_JOBID
 mkdir -p "$results"
 
-largest_mib=${PYCOLL_JOBS_LARGEST_MIB:-512}
+largest_mib=${JOBS_LARGEST_MIB:-512}
 sizes=8,4k,64k
 for ((mib = 1; mib <= largest_mib; mib *= 8)); do
     sizes+=,${mib}MiB

@@ -13,4 +13,4 @@
 set -e
 cd "$PJM_O_WORKDIR"
 source jobs/fugaku/env.sh
-launch python examples/train_deepspeed.py --steps "$PYCOLL_JOBS_STEPS"
+launch python examples/train_deepspeed.py --steps "$JOBS_STEPS"

@@ -10,4 +10,4 @@
 set -e
 cd "$PBS_O_WORKDIR"
 source jobs/pbs/env.sh
-launch python examples/train_megatron.py --steps "$PYCOLL_JOBS_STEPS"
+launch python examples/train_megatron.py --steps "$JOBS_STEPS"

@@ -9,4 +9,4 @@
 
 set -e
 source jobs/slurm/env.sh
-launch python examples/train_deepspeed.py --steps "$PYCOLL_JOBS_STEPS"
+launch python examples/train_deepspeed.py --steps "$JOBS_STEPS"

@@ -9,4 +9,4 @@
 
 set -e
 source jobs/slurm/env.sh
-launch python examples/train_megatron.py --steps "$PYCOLL_JOBS_STEPS"
+launch python examples/train_megatron.py --steps "$JOBS_STEPS"
