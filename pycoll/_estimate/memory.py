@@ -1,0 +1,57 @@
+"""The peak memory of one rank, apart from Python and the libraries themselves."""
+
+from __future__ import annotations
+
+from pycoll._estimate.layout import (
+    ZERO_KEPT_FOR_BACKWARD,
+    ZERO_PREFETCH_BUCKET,
+    ZERO_REDUCE_BUCKET,
+    Layout,
+)
+from pycoll._estimate.shapes import ITEM_BYTES
+from pycoll._estimate.stages import Stage, distinct_stages
+from pycoll._estimate.work import Work
+
+
+def peak_bytes(work: Work, layout: Layout) -> float:
+    return work.frozen_bytes + max(
+        _stage_bytes(work, layout, stage) for stage in distinct_stages(work, layout.pp)
+    )
+
+
+def _activation_bytes(work: Work, layout: Layout, stage: Stage) -> float:
+    in_flight = min(layout.micro_batches, layout.pp - stage.index)
+    saved = stage.has_embedding * work.embedding.saved_bytes
+    saved += stage.has_head * work.head.saved_bytes
+    scratch = work.layer.scratch_bytes
+    if layout.recompute and work.shape:
+        saved += stage.layers * work.shape.boundary_bytes
+        scratch += work.layer.saved_bytes
+    else:
+        saved += stage.layers * work.layer.saved_bytes
+    return in_flight * saved + max(scratch, stage.has_head * work.head.scratch_bytes)
+
+
+def _stage_bytes(work: Work, layout: Layout, stage: Stage) -> float:
+    item = ITEM_BYTES[work.dtype]
+    weights, largest = stage.parameters * item, stage.largest_tensor * item
+    shard = 4 * stage.parameters / layout.optimizer_shards  # in float32
+    activations = _activation_bytes(work, layout, stage)
+    bucket = min(stage.parameters, ZERO_REDUCE_BUCKET) * item
+
+    # What stays between steps, and what each phase of a step allocates on top of that.
+    if layout.strategy == "ddp":  # AdamW's two moments have the weights' own type
+        lasting = 4.0 * weights
+        phases = [activations + largest, 2 * largest]
+    elif layout.strategy == "megatron":
+        lasting = 2 * weights + (2 if item == 4 else 4) * shard
+        phases = [activations + largest, 2 * 4 * stage.largest_tensor]
+    elif layout.strategy == "zero3":
+        lasting = 2 * weights / layout.dp + 3 * shard + bucket
+        gathered = min(stage.parameters, ZERO_KEPT_FOR_BACKWARD + 2 * ZERO_PREFETCH_BUCKET) * item
+        phases = [activations + gathered + largest, 3 * bucket, 3 * shard]
+    else:
+        lasting = weights + 3 * shard
+        kept = weights if layout.strategy == "zero1" else weights / layout.dp
+        phases = [activations + kept + largest, kept + 2 * bucket, 3 * shard]
+    return lasting + max(phases)

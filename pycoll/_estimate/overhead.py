@@ -1,0 +1,72 @@
+"""What each framework adds to the model's own arithmetic: copies, the optimizer and Python.
+
+The passes over memory are counted from the operations that DeepSpeed 0.20 and megatron-core 0.16
+dispatch in a step with gradient clipping. The probe supplies the price of each.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pycoll._estimate.layout import ZERO_REDUCE_BUCKET, Layout
+from pycoll._estimate.shapes import ITEM_BYTES
+from pycoll._estimate.stages import Stage
+from pycoll._estimate.work import Work
+
+# glibc maps larger blocks afresh for each allocation, and keeps smaller ones in its heap.
+HEAP_BLOCK_BYTES = 32 << 20
+
+
+@dataclass(frozen=True)
+class _Habits:
+    """Passes over a rank's gradients, and Python's time in units of the probe's toy layer."""
+
+    sweeps_per_micro_batch: float
+    sweeps_per_reduction: float
+    shard_sweeps_per_step: float
+    python_per_micro_batch: float
+    python_per_tensor: float  # in each micro-batch
+    python_per_step: float
+
+
+_HABITS = {
+    "ddp": _Habits(1, 0, 1.5, 1, 0.02, 0),
+    "zero1": _Habits(1, 3, 6, 2, 0.04, 2),
+    "zero2": _Habits(0, 4.5, 6, 2, 0.08, 2),
+    "zero3": _Habits(0, 6, 6, 4, 0.8, 4),
+    "megatron": _Habits(1, 1, 3, 1, 0.08, 2),
+}
+
+
+def reductions(layout: Layout) -> int:
+    """How often in a step the gradients are reduced."""
+    return layout.micro_batches if layout.strategy in ("zero2", "zero3") else 1
+
+
+def per_micro_batch_s(work: Work, layout: Layout, stage: Stage) -> float:
+    habits, rates = _HABITS[layout.strategy], work.rates
+    nbytes = stage.parameters * ITEM_BYTES[work.dtype]
+    toys = habits.python_per_micro_batch + habits.python_per_tensor * stage.tensors
+    sweeps_s = habits.sweeps_per_micro_batch * nbytes * rates.sweep_s_per_byte
+    return sweeps_s + toys * rates.toy_layer_s
+
+
+def per_step_s(work: Work, layout: Layout, stage: Stage) -> float:
+    habits, rates = _HABITS[layout.strategy], work.rates
+    nbytes = stage.parameters * ITEM_BYTES[work.dtype]
+    shard = stage.parameters / layout.optimizer_shards
+    swept = habits.sweeps_per_reduction * reductions(layout) * nbytes
+    swept += habits.shard_sweeps_per_step * 4 * shard
+    fresh = 0.0
+    if layout.strategy.startswith("zero"):
+        # Each reduction fills a new bucket and flattens it again, and AdamW works on a flat shard.
+        bucket = min(stage.parameters, ZERO_REDUCE_BUCKET) * ITEM_BYTES[work.dtype]
+        fresh = reductions(layout) * nbytes * (1 + (bucket >= HEAP_BLOCK_BYTES))
+        if 4 * shard >= HEAP_BLOCK_BYTES:
+            fresh += 4 * shard * (1 if 4 * stage.largest_tensor >= HEAP_BLOCK_BYTES else 3)
+    return (
+        shard * work.optimizer_s_per_parameter
+        + swept * rates.sweep_s_per_byte
+        + fresh * rates.fault_s_per_byte
+        + habits.python_per_step * rates.toy_layer_s
+    )

@@ -1,0 +1,283 @@
+"""Time a few layers on this machine, until the timings are steady.
+
+Under mpiexec every rank runs the same work at the same time, so they compete for memory and
+caches as they will in training, and each repeat counts its slowest rank.
+"""
+
+from __future__ import annotations
+
+import importlib
+import mmap
+import os
+import platform
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pycoll._estimate import reference
+from pycoll._estimate.model import OwnModel
+from pycoll._estimate.probe_file import Node, OwnTiming, Probe, Rates, Timing
+from pycoll._estimate.shapes import ITEM_BYTES, PARTS, Shape
+
+STEADY = 0.02  # the standard error, over the median, at which repeats stop
+MIN_REPEATS, MAX_REPEATS = 3, 12
+PATIENCE_S = 30.0  # after this long on one shape, MIN_REPEATS will do
+# One small layer would stay in the cache, which no layer of a deep model does.
+TWO_LAYERS_BELOW_PARAMETERS = 20_000_000
+_SWEEP_BYTES = 32 << 20
+_TOY = Shape(hidden=8, heads=2, kv_heads=2, head_size=4, ffn=8, vocabulary=8, sequence=4)
+_LAUNCHER_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_RANK", "PMIX_RANK")
+
+
+class Ranks:
+    """The ranks that probe together. A lone process needs no MPI."""
+
+    def __init__(self) -> None:
+        self._world: Any = None
+        self.rank, self.size, self.per_node = 0, 1, 1
+        if any(name in os.environ for name in _LAUNCHER_VARIABLES):
+            from mpi4py import MPI
+
+            self._world = MPI.COMM_WORLD
+            node = self._world.Split_type(MPI.COMM_TYPE_SHARED)
+            self.rank, self.size = self._world.rank, self._world.size
+            self.per_node = max(self.gather(node.size))
+            node.Free()
+
+    def gather(self, value: Any) -> list[Any]:
+        return [value] if self._world is None else list(self._world.allgather(value))
+
+    def abort(self) -> None:
+        sys.stderr.flush()
+        self._world.Abort(1)
+
+
+def until_steady(run: Callable[[], list[float]], ranks: Ranks) -> tuple[list[float], float]:
+    """Repeat `run`, which returns the seconds of its phases. Return their medians and spread."""
+    run()  # allocates the optimizer's state, and lets the libraries choose their kernels
+    ranks.gather(None)
+    repeats: list[list[float]] = []
+    while True:
+        repeats.append(max(ranks.gather(run()), key=sum))
+        totals = [sum(phases) for phases in repeats]
+        if len(repeats) < MIN_REPEATS:
+            continue
+        recent = totals[-max(MIN_REPEATS, 2 * len(totals) // 3) :]
+        spread = statistics.stdev(recent) / statistics.median(recent)
+        steady = spread / len(recent) ** 0.5 <= STEADY
+        if steady or len(repeats) == MAX_REPEATS or sum(totals) > PATIENCE_S:
+            return [statistics.median(phase) for phase in zip(*repeats[-len(recent) :])], spread
+
+
+class _Laps(list[float]):
+    """Seconds between one call and the next."""
+
+    def __init__(self) -> None:
+        self._last = time.perf_counter()
+
+    def __call__(self, *_: object) -> None:
+        now = time.perf_counter()
+        self.append(now - self._last)
+        self._last = now
+
+
+def describe_node(ranks: Ranks) -> Node:
+    cpu = _proc_field("/proc/cpuinfo", "model name") or _proc_field("/proc/cpuinfo", "CPU part")
+    node = Node(
+        processor=f"{platform.machine()} {cpu or platform.processor()}".strip(),
+        ranks=ranks.per_node,
+        threads=torch.get_num_threads(),
+        torch=str(torch.__version__),
+    )
+    first: Node = ranks.gather(node)[0]
+    return first
+
+
+def new_probe(ranks: Ranks) -> Probe:
+    toy = reference.Layer(_TOY)
+    x = torch.ones(1, _TOY.sequence, _TOY.hidden, requires_grad=True)
+    toy(x).sum().backward()
+    torch.optim.AdamW(toy.parameters()).step()
+    resident = _proc_field("/proc/self/status", "VmRSS") or "0"
+    source, target = torch.ones(_SWEEP_BYTES // 4), torch.ones(_SWEEP_BYTES // 4)
+
+    def run() -> list[float]:
+        laps = _Laps()
+        target.add_(source)
+        laps()
+        with mmap.mmap(-1, _SWEEP_BYTES, mmap.MAP_PRIVATE) as fresh:
+            torch.frombuffer(fresh, dtype=torch.float32).copy_(source)
+        laps()
+        for _ in range(10):
+            toy(x).sum().backward()
+        laps()
+        return laps
+
+    (sweep_s, fresh_s, toys_s), _ = until_steady(run, ranks)
+    return Probe(
+        node=describe_node(ranks),
+        rates=Rates(sweep_s / _SWEEP_BYTES, max(0, fresh_s - sweep_s) / _SWEEP_BYTES, toys_s / 10),
+        memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
+        runtime_bytes=int(resident.split()[0]) * 1024,
+    )
+
+
+def _layers_to_time(shape: Shape) -> int:
+    return 2 if sum(shape.tensors("layer")) < TWO_LAYERS_BELOW_PARAMETERS else 1
+
+
+def bytes_to_time(shape: Shape) -> int:
+    """The memory that `time_shape` takes on each rank."""
+    parts = ["embedding", *["layer"] * _layers_to_time(shape), "head"]
+    tensors = [elements for part in parts for elements in shape.tensors(part)]
+    state = (4 * sum(tensors) + 2 * max(tensors)) * ITEM_BYTES[shape.dtype]
+    return state + sum(map(shape.saved_bytes, parts)) + max(map(shape.scratch_bytes, parts))
+
+
+def time_shape(shape: Shape, ranks: Ranks) -> Timing:
+    """Train a model of one or two layers, and note when each part starts and ends."""
+    count = _layers_to_time(shape)
+    embedding = reference.Embedding(shape)
+    layers = torch.nn.Sequential(*(reference.Layer(shape) for _ in range(count)))
+    head = reference.Head(shape, embedding)
+    model = torch.nn.ModuleList([embedding, layers, head]).to(getattr(torch, shape.dtype))
+    optimizer = _optimizer(model.parameters())
+    tokens = torch.randint(shape.vocabulary, (shape.micro_batch, shape.sequence))
+
+    def run() -> list[float]:
+        laps = _Laps()
+        x = tokens
+        for part in (embedding, layers):
+            x = part(x)
+            x.register_hook(laps)
+            laps()
+        loss = head(x)
+        laps()
+        loss.backward()
+        laps()
+        optimizer.step()
+        optimizer.zero_grad()
+        laps()
+        return laps
+
+    seconds, spread = until_steady(run, ranks)
+    shares = (1, count, 1)
+    return Timing(
+        shape=shape,
+        forward_s={part: s / n for part, s, n in zip(PARTS, seconds[:3], shares)},
+        backward_s={part: s / n for part, s, n in zip(PARTS, seconds[5:2:-1], shares)},
+        optimizer_s_per_parameter=seconds[6] / sum(p.numel() for p in model.parameters()),
+        spread=spread,
+    )
+
+
+def time_own_model(own: OwnModel, micro_batch: int, ranks: Ranks) -> OwnTiming:
+    model, loss_of = _build(own.function, micro_batch)
+    trained = [p for p in model.parameters() if p.requires_grad]
+    if not trained:
+        raise ValueError(f"{own.function} returned a model with no parameter to train")
+    if (found := str(max(trained, key=torch.numel).dtype)) != f"torch.{own.dtype}":
+        raise ValueError(f"{own.function} returned a {found} model, but --dtype is {own.dtype}")
+    optimizer = _optimizer(trained)
+    ready_at: dict[int, float] = {}
+    for index, parameter in enumerate(trained):
+        parameter.register_hook(lambda _, i=index: ready_at.update({i: time.perf_counter()}))
+    saved = saved_sizes(model, loss_of)
+    ready_shares: dict[int, float] = {}
+
+    def run() -> list[float]:
+        laps = _Laps()
+        loss = loss_of(model)
+        laps()
+        started = time.perf_counter()
+        loss.backward()
+        laps()
+        optimizer.step()
+        optimizer.zero_grad()
+        laps()
+        ready_shares.update({i: min(1, (at - started) / laps[1]) for i, at in ready_at.items()})
+        return laps
+
+    (forward_s, backward_s, optimizer_s), spread = until_steady(run, ranks)
+    order = sorted(range(len(trained)), key=lambda index: ready_shares.get(index, 1))
+    frozen = [*(p for p in model.parameters() if not p.requires_grad), *model.buffers()]
+    return OwnTiming(
+        function=own.function,
+        micro_batch=micro_batch,
+        dtype=own.dtype,
+        forward_s=forward_s,
+        backward_s=backward_s,
+        optimizer_s_per_parameter=optimizer_s / sum(p.numel() for p in trained),
+        spread=spread,
+        tensors=[trained[index].numel() for index in order],
+        ready_s=[ready_shares.get(index, 1) * backward_s for index in order],
+        frozen_bytes=sum(t.numel() * t.element_size() for t in frozen),
+        saved_bytes=sum(saved),
+        largest_saved_bytes=max(saved, default=0),
+    )
+
+
+def _build(name: str, micro_batch: int) -> tuple[Any, Callable[[Any], Any]]:
+    module_name, function_name = name.split(":")
+    if "" not in sys.path:
+        sys.path.insert(0, "")
+    try:
+        module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise
+        raise ValueError(
+            f"there is no module {module_name!r} in this folder or on PYTHONPATH. "
+            "Name it as you would import it, without .py."
+        ) from None
+    function = getattr(module, function_name, None)
+    if not callable(function):
+        raise ValueError(f"the module {module_name!r} has no function {function_name!r}")
+    built = function(micro_batch)
+    if not (
+        isinstance(built, tuple)
+        and len(built) == 2
+        and isinstance(built[0], torch.nn.Module)
+        and callable(built[1])
+    ):
+        raise ValueError(
+            f"{name}({micro_batch}) returned a {type(built).__name__}. Return (model, loss), "
+            "where loss(model) runs one micro-batch of that size and returns a scalar."
+        )
+    return built[0], built[1]
+
+
+def saved_sizes(model: Any, loss_of: Callable[[Any], Any]) -> list[int]:
+    """Bytes of each array that a forward pass keeps, other than the model's own."""
+    sizes: dict[int, int] = {}
+
+    def note(tensor: Any) -> Any:
+        storage = tensor.untyped_storage()
+        sizes[storage.data_ptr()] = storage.nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        loss_of(model)
+    for tensor in (*model.parameters(), *model.buffers()):
+        sizes.pop(tensor.untyped_storage().data_ptr(), None)
+    return list(sizes.values())
+
+
+def _optimizer(parameters: Iterable[Any]) -> Any:
+    # Learning the one batch would shrink the gradients to denormals, which are slow.
+    return torch.optim.AdamW(parameters, lr=1e-9)
+
+
+def available_bytes() -> int | None:
+    text = _proc_field("/proc/meminfo", "MemAvailable")
+    return None if text is None else int(text.split()[0]) * 1024
+
+
+def _proc_field(path: str, name: str) -> str | None:
+    lines = Path(path).read_text().splitlines() if Path(path).exists() else []
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(name)), None)

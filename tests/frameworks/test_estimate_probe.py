@@ -1,0 +1,150 @@
+"""The probe on real ranks, and the estimator's sizes against Hugging Face's own models."""
+
+import json
+
+import pytest
+
+from harness import require
+from pycoll._cli import main
+from pycoll._estimate.model import from_fields
+from pycoll._estimate.probe_file import load_probe
+
+SIZES = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4, "vocab_size": 96}
+GPT2 = {**SIZES, "model_type": "gpt2", "n_positions": 32, "bos_token_id": 0, "eos_token_id": 0}
+LLAMA = {**SIZES, "model_type": "llama", "intermediate_size": 176, "num_key_value_heads": 2}
+OWN_MODEL = """
+import torch
+
+def build(micro_batch):
+    model = torch.nn.Sequential(torch.nn.Linear(8, 32), torch.nn.ReLU(), torch.nn.Linear(32, 2))
+    model[0].bias.requires_grad_(False)
+    batch = torch.ones(micro_batch, 8)
+    return model, lambda model: model(batch).sum()
+
+def bare(micro_batch):
+    return build(micro_batch)[0]
+"""
+
+
+@pytest.fixture(autouse=True)
+def _torch():
+    require(module="torch")
+
+
+@pytest.mark.parametrize("fields", [GPT2, LLAMA], ids=["gpt2", "llama"])
+def test_sizes_match_the_real_model_and_the_probed_one(fields):
+    require(module="transformers")
+    import torch
+    import transformers
+
+    from pycoll._estimate import probe, reference
+
+    config = transformers.AutoConfig.for_model(**fields, use_cache=False)
+    real = transformers.AutoModelForCausalLM.from_config(config).train()
+    ours = from_fields(config.to_dict(), 32, "float32")
+    shape = ours.shape.on_rank("torch", 1, 3)
+    tokens = torch.zeros(3, 32, dtype=torch.long)
+    embedding = reference.Embedding(shape)
+    layers = [reference.Layer(shape) for _ in range(2)]
+    probed = torch.nn.Sequential(embedding, *layers, reference.Head(shape, embedding))
+
+    expected = sum(map(shape.saved_bytes, ["embedding", "layer", "layer", "head"]))
+    for model, loss in (
+        (real, lambda m: m(tokens, labels=tokens).loss),
+        (probed, lambda m: m(tokens)),
+    ):
+        assert ours.parameters == sum(parameter.numel() for parameter in model.parameters())
+        assert expected == pytest.approx(sum(probe.saved_sizes(model, loss)), rel=0.12)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "repeats"),
+    [([9, 1, 1, 1], 3), ([9, 3, 2, 1, 1, 1], 5), ([9, *[1, 2] * 6], 12), ([9, 10, 20, 40], 3)],
+    ids=["steady", "slow start", "never steady", "long"],
+)
+def test_repeats_stop_as_soon_as_the_timings_are_steady(seconds, repeats):
+    from pycoll._estimate import probe
+
+    remaining = iter([*seconds, *seconds])
+
+    probe.until_steady(lambda: [float(next(remaining))], probe.Ranks())
+
+    assert 2 * len(seconds) - len(list(remaining)) == 1 + repeats
+
+
+@pytest.mark.ranks(2)
+def test_a_probe_grows_and_serves_estimates_of_any_depth(comm, shared_path, capsys):
+    path = shared_path / "here.json"
+    model = ["--hidden-size=32", "--num-attention-heads=2", "--vocab-size=64", "--seq-length=8"]
+    command = ["estimate", "probe", *model, "--num-layers=2", "-o", str(path)]
+
+    assert main([*command, "--strategies", "ddp"]) == 0
+    comm.Barrier()
+    first = load_probe(path)
+    assert main(command) == 0
+    comm.Barrier()
+    second = load_probe(path)
+
+    assert second.node.ranks == 2
+    assert second.timings[:1] == first.timings
+    assert [(t.shape.style, t.shape.heads) for t in second.timings[1:]] == [
+        ("megatron", 2),
+        ("megatron", 1),
+    ]
+    assert all(min(*t.forward_s.values(), *t.backward_s.values()) > 0 for t in second.timings)
+    capsys.readouterr()
+    run = ["--tokens=1M", "--global-batch-size=2", "--micro-batch-size=1", "--json"]
+    assert main(["estimate", *model, "--num-layers=10", *run, "--probe", str(path)]) == 0
+    rows = json.loads(capsys.readouterr().out)["rows"]
+    assert [row["basis"] for row in rows] == ["probed"] * 7
+
+
+def test_an_own_model_is_probed_and_estimated(tmp_path, monkeypatch, capsys):
+    (tmp_path / "own_network.py").write_text(OWN_MODEL)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend("")
+    probe = ["estimate", "probe", "-o", "own.json", "--micro-batch-size", "4", "--model"]
+
+    assert main([*probe, "own_network:build"]) == 0
+
+    (timing,) = load_probe(tmp_path / "own.json").own_timings
+    assert (sorted(timing.tensors[:2]), timing.tensors[2]) == ([2, 64], 256)
+    assert timing.ready_s == sorted(timing.ready_s)
+    assert (timing.frozen_bytes, timing.saved_bytes) == (32 * 4, 4 * (8 + 32) * 4)
+
+    (tmp_path / "list.csv").write_text(
+        "name,probe,max_nodes,link_gbit_per_s,latency_us\nmine,own.json,2,10,20\n"
+    )
+    run = ["estimate", "--tokens=800", "--global-batch-size=8", "--machines=list.csv", "--model"]
+    capsys.readouterr()
+    assert main([*run, "own_network:build", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["steps"] == 100
+    assert {row["strategy"] for row in result["rows"]} == {"ddp", "zero1", "zero2", "zero3"}
+
+    kept = (tmp_path / "own.json").read_text()
+    for command, message in [
+        ([*run, "own_network:other"], "it has no probe of own_network:other"),
+        ([*probe, "own_network:bare"], "Return (model, loss)"),
+        ([*probe, "own_network:other"], "has no function 'other'"),
+        ([*probe, "no_such_network:build"], "there is no module 'no_such_network'"),
+        ([*probe, "own_network:build", "--dtype=bfloat16"], "but --dtype is bfloat16"),
+    ]:
+        assert main(command) == 1
+        assert message in "".join(capsys.readouterr())
+    assert (tmp_path / "own.json").read_text() == kept
+
+
+def test_the_probe_refuses_what_would_not_fit_or_not_belong(tmp_path, capsys):
+    path = tmp_path / "probe.json"
+    command = ["estimate", "probe", "-o", str(path), "--num-layers=1", "--vocab-size=8"]
+    command += ["--num-attention-heads=2", "--seq-length=4", "--dtype=bfloat16"]
+
+    assert main([*command, "--hidden-size=1048576"]) == 1
+    assert "timing one layer needs" in capsys.readouterr().err
+    assert main([*command, "--hidden-size=8", "--tp=3"]) == 1
+    assert "--tp 3 does not divide" in capsys.readouterr().err
+    assert main([*command, "--hidden-size=8", "--tp=1"]) == 0
+    path.write_text(path.read_text().replace('"ranks": 1', '"ranks": 4'))
+    assert main([*command, "--hidden-size=8"]) == 1
+    assert "Choose another file" in capsys.readouterr().err
