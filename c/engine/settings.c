@@ -9,7 +9,8 @@
 
 static const double DEFAULT_TIMEOUT_S = 30 * 60;
 static const char PREFIX[] = "PYCOLL_";
-static const char *const known[] = {"TOPOLOGY", "ALGORITHM", "TIMEOUT", "PROFILE", "LOG"};
+static const char *const known[] = {"TOPOLOGY", "ALGORITHM", "TIMEOUT",
+                                    "PROFILE",  "LOG",       "PRELOAD_MIN_BYTES"};
 
 enum { LONGEST_NAME = 16 };
 
