@@ -151,7 +151,7 @@ format: $(B)/frameworks/test.ok
 
 # ---- Sanitizers ----
 
-SANITIZED := $(WERROR) -Dbuildtype=debugoptimized -Doptimization=1 -Db_lundef=false
+SANITIZED := $(WERROR) -Dbuildtype=debugoptimized -Doptimization=1 -Db_lundef=false -Dlibrary=disabled
 RUNTIME = $(shell $(CC) -print-file-name=libasan.so):$(shell $(CC) -print-file-name=libstdc++.so.6)
 
 $(B)/address/build.ninja: | $(B)/tools/build.ok

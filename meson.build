@@ -64,6 +64,8 @@ if get_option('python')
         exclude_directories: 'python',
         install_tag: 'python-runtime',
     )
+else
+    subdir('c/library')
 endif
 
 subdir('tests/c')

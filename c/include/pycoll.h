@@ -11,6 +11,9 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#ifdef PYCOLL_EXPORT /* while building libpycoll, which hides all else */
+#pragma GCC visibility push(default)
+#endif
 
 typedef enum {
     PYCOLL_OK,
@@ -125,6 +128,9 @@ pycoll_status pycoll_test(pycoll_request *request);
 /* The cause and the remedy of this thread's last failure. */
 const char *pycoll_last_error(void);
 
+#ifdef PYCOLL_EXPORT
+#pragma GCC visibility pop
+#endif
 #ifdef __cplusplus
 }
 #endif

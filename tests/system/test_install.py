@@ -1,0 +1,103 @@
+"""Each documented way of installing pycoll, into a fresh venv, followed by a real run."""
+
+import shlex
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness import ROOT, launch, require
+
+CLEAN = {"PYTHONPATH": None}
+EXAMPLE = ROOT / "examples" / "allreduce.py"
+
+
+def run(*words, cwd=None, **env):
+    result = launch(None, words, env={**CLEAN, **env}, cwd=cwd, timeout_s=900)
+    assert result.returncode == 0, result.output
+    return result.stdout
+
+
+def install(folder, python, requirement):
+    run(python, "-m", "venv", folder)
+    run(folder / "bin/pip", "install", "--no-compile", requirement)
+    return folder / "bin"
+
+
+def from_path(folder):
+    return {"path": install(folder / "path", require("python3.9"), f"{ROOT}[mpich]")}
+
+
+def from_git(folder):
+    requirement = f"pycoll[openmpi] @ git+{ROOT.as_uri()}"
+    return {"git": install(folder / "git", require("python3.13"), requirement)}
+
+
+def from_sdist(folder):
+    """Make an sdist, let pip make a wheel of it, and install that one wheel beside each MPI."""
+    run(sys.executable, "-m", "build", "--sdist", "--outdir", folder, ROOT)
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", folder, *folder.glob("*.tar.gz"))
+    (wheel,) = folder.glob("*.whl")
+    return {
+        f"wheel-{mpi}": install(folder / mpi, sys.executable, f"{wheel}[{mpi}]")
+        for mpi in ("openmpi", "mpich")
+    }
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The `bin` folder of each installation. They are made side by side, to overlap downloads."""
+    folder = tmp_path_factory.mktemp("install")
+    with ThreadPoolExecutor() as pool:
+        parts = list(pool.map(lambda way: way(folder), [from_sdist, from_path, from_git]))
+    return {name: path for part in parts for name, path in part.items()}
+
+
+@pytest.mark.parametrize(
+    ("way", "mpi"),
+    [
+        ("path", "MPICH"),
+        ("git", "Open MPI"),
+        ("wheel-openmpi", "Open MPI"),
+        ("wheel-mpich", "MPICH"),
+    ],
+)
+def test_an_installation_runs(installed, tmp_path, way, mpi):
+    tools = installed[way]
+
+    assert mpi in run(tools / "pycoll", "info", cwd=tmp_path)
+    output = run(tools / "mpiexec", "-n", 4, tools / "python", EXAMPLE, PYCOLL_TOPOLOGY="2x2")
+    assert output.count("exact on all 4 ranks") == 2
+
+
+def test_python_started_in_the_checkout_finds_the_extension(installed):
+    script = "import pycoll.integrations, pycoll._native; print(pycoll.__file__)"
+
+    output = run(installed["path"] / "python", "-c", script, cwd=ROOT)
+
+    assert (ROOT / output.strip()).resolve() == ROOT / "pycoll/__init__.py"
+
+
+def test_the_wheel_holds_all_that_the_drop_in_is_built_from(installed, tmp_path):
+    tools = installed["wheel-mpich"]
+    library = run(tools / "pycoll", "preload", cwd=tmp_path, XDG_CACHE_HOME=tmp_path).strip()
+
+    assert str(tools.parent / "lib") in run("ldd", library)
+
+
+def test_meson_installs_the_c_library(tmp_path):
+    meson, mpicc, mpiexec = require("meson"), require("mpicc.openmpi"), require("mpiexec.openmpi")
+    options = [f"--prefix={tmp_path}", "--libdir=lib", "-Dwerror=true", "-Doptimization=1"]
+    run(meson, "setup", tmp_path / "build", ROOT, *options, CC=mpicc)
+    run(meson, "install", "-C", tmp_path / "build")
+
+    lib, program = tmp_path / "lib", tmp_path / "allreduce"
+    flags = run("pkg-config", "--cflags", "--libs", "pycoll", PKG_CONFIG_PATH=lib / "pkgconfig")
+    run(mpicc, ROOT / "examples/allreduce.c", *shlex.split(flags), "-o", program)
+    output = run(mpiexec, "-n", 4, program, LD_LIBRARY_PATH=lib, PYCOLL_TOPOLOGY="2x2")
+
+    assert output.count(": 0 of 100000 sums are wrong") == 4
+    exported = run("nm", "--dynamic", "--defined-only", "-j", lib / "libpycoll.so").split()
+    header = (tmp_path / "include/pycoll.h").read_text()
+    assert [name for name in exported if f"{name}(" not in header] == []
+    assert (lib / "libpycoll_preload.so").exists()
