@@ -44,7 +44,7 @@ test-frameworks test-system: test-%: $(B)/frameworks/test.ok
 	$(B)/frameworks/bin/pytest tests/$* $(PYTEST_ARGS)
 
 $(B)/arm/build.ninja: | $(B)/tools/build.ok
-	$(TOOLS) meson setup $(@D) $(WERROR) --cross-file cross/a64fx-gcc.ini
+	$(TOOLS) meson setup $(@D) $(WERROR) -Dlibrary=disabled --cross-file cross/a64fx-gcc.ini
 
 test-arm: $(B)/arm/build.ninja
 	$(TOOLS) meson test -C $(B)/arm --print-errorlogs
