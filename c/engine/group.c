@@ -17,8 +17,8 @@ typedef struct {
     double timeout_s;
     uint64_t chunk_bytes;
     int32_t world_rank, algorithm, aggregators;
-    bool strict, objects;
-    char topology_name[42];
+    bool strict, objects, assumes_tcp;
+    char topology_name[41];
     pycoll_location location;
 } introduction;
 
@@ -41,6 +41,7 @@ static void introduce(const pycoll_group *group, const pycoll_settings *settings
     const pycoll_topology *topology = settings->topology;
     own->topology = topology ? pycoll_topology_hash(topology) + settings->describes_world : 0;
     own->machine = pycoll_machine_hash(&settings->machine);
+    own->assumes_tcp = settings->guesses_machine && pycoll_only_has_tcp();
     own->host = hash_host();
     own->nonce = make_nonce();
     own->timeout_s = settings->timeout_s;
@@ -237,6 +238,9 @@ static pycoll_status build(pycoll_group *group, const pycoll_blueprint *blueprin
         status = pycoll_fail(own, "%s", own_error.chars);
     if (status == PYCOLL_OK)
         status = place(group, blueprint, &settings, all);
+    for (int rank = 0; status == PYCOLL_OK && rank < group->size; rank++)
+        if (all[rank].assumes_tcp)
+            pycoll_machine_ethernet(&settings.machine);
     if (status == PYCOLL_OK)
         status = embed(group, &settings);
     if (status == PYCOLL_OK)

@@ -128,6 +128,7 @@ static pycoll_status read_variables(const pycoll_blueprint *blueprint, pycoll_se
         status = read_algorithm(&settings->algorithm);
     if (status == PYCOLL_OK && profile && !options->profile)
         status = blame_variable("PYCOLL_PROFILE", pycoll_machine_load(profile, &settings->machine));
+    settings->guesses_machine = !profile && !options->profile;
     if (status == PYCOLL_OK && topology && !options->topology && !blueprint->topology) {
         status =
             blame_variable("PYCOLL_TOPOLOGY", pycoll_topology_parse(topology, &settings->parsed));

@@ -9,6 +9,7 @@ typedef struct {
     pycoll_topology *parsed;         /* the same, if the caller must free it */
     bool describes_world;
     pycoll_machine machine;
+    bool guesses_machine; /* no profile was given */
     double timeout_s;
     size_t chunk_bytes;
     pycoll_algorithm algorithm;

@@ -2,6 +2,7 @@
 
 #include "support/hash.h"
 
+#include <glob.h>
 #include <string.h>
 
 /* Message costs follow RIKEN's published ping-pong times. What Sendrecv takes beyond a ping-pong is
@@ -19,6 +20,34 @@ void pycoll_machine_fugaku(pycoll_machine *machine) {
                                 .node_latency_s = 0.4e-6,
                                 .node_bytes_per_s = 20e9,
                                 .eager_bytes = 38896};
+}
+
+/* Over TCP, the reply to a handshake queues behind the other direction's data, and the directions
+ * end up taking turns. So messages stay under Open MPI's eager limit of 64 KiB, headers included.
+ */
+void pycoll_machine_ethernet(pycoll_machine *machine) {
+    pycoll_machine_fugaku(machine);
+    machine->latency_s = 25e-6;
+    machine->message_s = 5e-6;
+    machine->hop_s = 5e-6;
+    machine->rendezvous_s = 50e-6;
+    machine->rendezvous_core_s = 10e-6;
+    machine->eager_bytes_per_s = 5e9;
+    machine->link_bytes_per_s = 1.25e9;
+    machine->eager_bytes = machine->chunk_bytes = 63 << 10;
+}
+
+bool pycoll_only_has_tcp(void) {
+    /* Tofu; InfiniBand, RoCE, Omni-Path and EFA; Slingshot; Aries. */
+    static const char *const devices[] = {"/proc/tofu", "/sys/class/infiniband/*",
+                                          "/sys/class/cxi/*", "/dev/kgni0"};
+    bool found = false;
+    for (size_t at = 0; at < sizeof devices / sizeof *devices && !found; at++) {
+        glob_t matches = {0};
+        found = glob(devices[at], GLOB_NOSORT, NULL, &matches) == 0;
+        globfree(&matches);
+    }
+    return !found;
 }
 
 uint64_t pycoll_machine_hash(const pycoll_machine *machine) {

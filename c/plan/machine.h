@@ -32,6 +32,12 @@ enum { PYCOLL_PROFILE_VERSION = 1 };
 /* Fugaku's published figures, which are also the default. */
 void pycoll_machine_fugaku(pycoll_machine *machine);
 
+/* Round figures for TCP over 10 Gbit/s Ethernet: the default where nothing faster is fitted. */
+void pycoll_machine_ethernet(pycoll_machine *machine);
+
+/* Whether this node lacks every kind of RDMA device, so that MPI can only use TCP. */
+bool pycoll_only_has_tcp(void);
+
 /* Read a profile. What it leaves out keeps Fugaku's figure. On failure `*machine` is unchanged. */
 pycoll_status pycoll_machine_load(const char *path, pycoll_machine *machine);
 

@@ -6,6 +6,7 @@
 
 enum {
     WIDEST_WINDOW = 4,
+    EAGER_BACKLOG = 8, /* in messages of the largest eager size */
     SLOT_BYTES_PER_RANK = 32 << 10,
     LARGEST_SLOT_BYTES = 512 << 10,
     SLOT_BYTES_ACROSS_NODES = 128 << 10,
@@ -118,7 +119,7 @@ static void tile_within_node(const pycoll_setup *setup, const pycoll_call *call,
 /* A pipeline of n bytes in chunks of c takes (n/c + depth - 1)(overhead + c/rate), which is least
  * at c = sqrt(n x overhead x rate / (depth - 1)). */
 static double best_chunk_bytes(const pycoll_setup *setup, const pycoll_schedule *schedule,
-                               double bytes) {
+                               double bytes, size_t call_bytes) {
     const pycoll_machine *machine = &setup->machine;
     const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
     int depth = grid ? 1 : setup->embedding->tree.height;
@@ -127,9 +128,11 @@ static double best_chunk_bytes(const pycoll_setup *setup, const pycoll_schedule 
     if (depth <= 1)
         return bytes;
     double scale = bytes * machine->link_bytes_per_s / (depth - 1);
-    double handshaking = sqrt(scale * (machine->latency_s + machine->rendezvous_s));
-    return handshaking > (double)machine->eager_bytes ? handshaking
-                                                      : sqrt(scale * machine->latency_s);
+    if (call_bytes <= EAGER_BACKLOG * machine->eager_bytes)
+        return sqrt(scale * machine->latency_s);
+    /* Nothing holds back the source of eager messages, and it would flood the next node. */
+    return fmax(sqrt(scale * (machine->latency_s + machine->rendezvous_s)),
+                (double)machine->eager_bytes + 256);
 }
 
 /* Give each lane `window` strands of at least `tiles` tiles, and price the result. */
@@ -158,7 +161,8 @@ static void cut(const pycoll_setup *setup, const pycoll_call *call, size_t windo
     schedule->chunk = message;
     if (chunk_bytes == 0) {
         size_t carried = schedule->tile * parts / (size_t)setup->embedding->fewest_local;
-        double best = best_chunk_bytes(setup, schedule, (double)(carried * unit_bytes));
+        double best = best_chunk_bytes(setup, schedule, (double)(carried * unit_bytes),
+                                       pycoll_units(call) * parts * unit_bytes);
         schedule->chunk = pycoll_min(message, pycoll_max(1, (size_t)best / unit_bytes));
     }
     schedule->seconds = pycoll_cost(setup, call, schedule);
