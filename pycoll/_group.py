@@ -117,6 +117,8 @@ def _check_communicator(comm: object) -> None:
 
 def _give_up(handle: Any, own_comm: MPI.Intracomm | None) -> None:
     if not _exit.is_forked_child():
+        if lib.pycoll_group_setup(handle).aggregators:
+            lib.pycoll_dismiss_aggregators(handle, False)
         lib.pycoll_group_free(handle)
         if own_comm is not None:
             _spent_communicators.append(own_comm)
@@ -241,14 +243,23 @@ class Group:
         return Group.__new__(Group)._adopt(handle, comm, owns_comm=True)
 
     def close(self) -> None:
-        """Give the group up, as its garbage collection would. Calls under way still complete."""
-        self._handle = None
-        self._release()
+        """Give the group up, as its garbage collection would. Calls under way still complete.
+
+        Only a group with aggregators waits here, for its other workers.
+        """
+        handle, self._handle = self._handle, None
+        try:
+            if handle is not None and lib.pycoll_group_setup(handle).aggregators:
+                check(lib.pycoll_dismiss_aggregators(handle, True))
+        finally:
+            self._release()
 
     def __enter__(self) -> Group:
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, *exception: object) -> None:
+        if kind is not None:  # the other ranks may never get here
+            self._handle = None
         self.close()
 
     def __repr__(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -90,9 +91,13 @@ def start() -> None:
 def locked() -> Iterator[None]:
     """Keep the engine out of MPI, which may not be thread-safe. Call nothing of pycoll's inside."""
     lib.pycoll_lock()
+    collecting = gc.isenabled()
+    gc.disable()  # freeing a shared array takes the lock too
     try:
         yield
     finally:
+        if collecting:
+            gc.enable()
         lib.pycoll_unlock()
 
 

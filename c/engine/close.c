@@ -14,16 +14,20 @@ void pycoll_group_free(pycoll_group *group) {
     atomic_store(&pycoll_engine.groups_given_up, true);
 }
 
+void pycoll_start_closing(pycoll_group *group) {
+    if (group->closing)
+        return;
+    group->closing = true;
+    if (group->status == PYCOLL_OK && !group->closed &&
+        pycoll_enqueue_detached(group, (pycoll_call){.collective = PYCOLL_CLOSE}) != PYCOLL_OK)
+        pycoll_fail_with_last_error(group, PYCOLL_ERR_MEMORY);
+}
+
 void pycoll_close_given_up(void) {
     atomic_store(&pycoll_engine.groups_given_up, false);
-    for (pycoll_group *group = pycoll_engine.groups; group; group = group->next) {
-        if (group->closing || !(atomic_load(&group->given_up) || pycoll_engine.leaving))
-            continue;
-        group->closing = true;
-        if (group->status == PYCOLL_OK && !group->closed &&
-            pycoll_enqueue_detached(group, (pycoll_call){.collective = PYCOLL_CLOSE}) != PYCOLL_OK)
-            pycoll_fail_with_last_error(group, PYCOLL_ERR_MEMORY);
-    }
+    for (pycoll_group *group = pycoll_engine.groups; group; group = group->next)
+        if (atomic_load(&group->given_up) || pycoll_engine.leaving)
+            pycoll_start_closing(group);
 }
 
 void pycoll_destroy_group(pycoll_group *group) {

@@ -20,6 +20,11 @@ pycoll_status pycoll_group_build(const void *mpi_comm, const pycoll_blueprint *b
 /* Add for the workers, until they have all given the group up. */
 pycoll_status pycoll_group_serve(pycoll_group *group);
 
+/* See to it that a group's aggregators are let go even if this rank makes no further call: either
+ * wait for the other workers to do the same, or leave it to the progress thread, if there may be
+ * one. Call it just before pycoll_group_free(). */
+pycoll_status pycoll_dismiss_aggregators(pycoll_group *group, bool wait);
+
 const pycoll_setup *pycoll_group_setup(const pycoll_group *group);
 const pycoll_topology *pycoll_group_topology(const pycoll_group *group);
 

@@ -101,11 +101,11 @@ static bool advance(double now_s) {
     return moved;
 }
 
-/* Whether a call that the user started is under way. */
+/* Whether a call that the user started is under way, or aggregators wait to be let go. */
 static bool busy(void) {
     for (const pycoll_group *group = pycoll_engine.groups; group; group = group->next)
         if (group->status == PYCOLL_OK &&
-            (group->messages || (group->head && group->head->call.collective != PYCOLL_CLOSE)))
+            (group->messages || (group->head && (group->head->call.collective != PYCOLL_CLOSE || group->setup.aggregators > 0))))
             return true;
     return false;
 }
@@ -258,13 +258,17 @@ static void start_thread(void) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-void pycoll_set_going(void) {
-    advance(pycoll_now());
+void pycoll_wake_progress_thread(void) {
     if (pycoll_simulated || thread_stops || !(pycoll_abi.thread_multiple || owns_mpi) || !busy())
         return;
     if (!thread_runs)
         start_thread();
     pthread_cond_signal(&work_to_do);
+}
+
+void pycoll_set_going(void) {
+    advance(pycoll_now());
+    pycoll_wake_progress_thread();
 }
 
 void pycoll_stop_progress_thread(void) {

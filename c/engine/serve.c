@@ -28,3 +28,24 @@ pycoll_status pycoll_group_serve(pycoll_group *group) {
     pycoll_unlock();
     return status;
 }
+
+static bool is_over(const void *subject) {
+    const pycoll_group *group = subject;
+    return group->closed || group->status != PYCOLL_OK;
+}
+
+pycoll_status pycoll_dismiss_aggregators(pycoll_group *group, bool wait) {
+    pycoll_status status = PYCOLL_OK;
+    pycoll_lock();
+    if (group->status == PYCOLL_OK) {
+        pycoll_start_closing(group);
+        if (wait)
+            pycoll_wait_until(is_over, group, INFINITY);
+        else
+            pycoll_wake_progress_thread();
+        if (group->status != PYCOLL_OK)
+            status = pycoll_recall_failure(group);
+    }
+    pycoll_unlock();
+    return status;
+}

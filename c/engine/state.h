@@ -262,6 +262,7 @@ void pycoll_fail_messages(pycoll_group *group);
 void pycoll_set_going(void);
 pycoll_status pycoll_await(pycoll_request *request, double now_s, double patience_s);
 void pycoll_wait_until(bool (*over)(const void *), pycoll_group *group, double patience_s);
+void pycoll_wake_progress_thread(void);
 void pycoll_stop_progress_thread(void);
 
 /* control.c: notes between ranks. */
@@ -296,6 +297,7 @@ const pycoll_call *pycoll_call_number(const pycoll_group *group, int64_t sequenc
 void pycoll_follow_workers(pycoll_group *group, const pycoll_note *announcement);
 
 /* close.c. */
+void pycoll_start_closing(pycoll_group *group);
 void pycoll_close_given_up(void);
 void pycoll_destroy_group(pycoll_group *group);
 
