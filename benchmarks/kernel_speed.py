@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import functools
+import random
 import statistics
 import sys
 import timeit
@@ -42,18 +43,23 @@ def contenders(nbytes: int) -> dict[str, Callable[[], object]]:
     return calls
 
 
-def measure(nbytes: int) -> dict[str, float]:
-    """Each contender's median bytes per second, over rounds in which they take turns."""
+def measure(nbytes: int) -> tuple[float, dict[str, float]]:
+    """NumPy's bytes per second and our speeds over it: medians of rounds in shuffled order."""
     calls = contenders(nbytes)
     repeats = max(1, BYTES_PER_ROUND // nbytes)
+    shuffle = random.Random(0).sample
     rounds = [
-        {name: timeit.timeit(call, number=repeats) for name, call in calls.items()}
+        {
+            name: timeit.timeit(calls[name], number=repeats)
+            for name in shuffle(list(calls), len(calls))
+        }
         for _ in range(ROUNDS)
     ]
-    return {
-        name: nbytes * repeats / statistics.median(times[name] for times in rounds)
-        for name in calls
+    ratios = {
+        name: statistics.median(times["numpy.add"] / times[name] for times in rounds)
+        for name in TARGETS
     }
+    return nbytes * repeats / statistics.median(times["numpy.add"] for times in rounds), ratios
 
 
 def main() -> int:
@@ -66,10 +72,9 @@ def main() -> int:
 
     rows, missed = [], []
     for nbytes in args.sizes:
-        rates = measure(nbytes)
-        ratios = {name: rates[name] / rates["numpy.add"] for name in TARGETS}
+        rate, ratios = measure(nbytes)
         cells = [f"{ratio:.2f}x" for ratio in ratios.values()]
-        rows.append([format_bytes(nbytes), f"{rates['numpy.add'] / 1e9:.1f} GB/s", *cells])
+        rows.append([format_bytes(nbytes), f"{rate / 1e9:.1f} GB/s", *cells])
         missed += [f"{n} at {format_bytes(nbytes)}" for n in TARGETS if ratios[n] < TARGETS[n]]
     rows.append(["target", "", *(f"{target:.2f}x" for target in TARGETS.values())])
     print(f"Measured: {ffi.string(lib.pycoll_kernel_name()).decode()}, NumPy {np.__version__}")

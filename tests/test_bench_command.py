@@ -42,7 +42,7 @@ def test_bench_checks_and_times_both_libraries(comm, capsys, collective, dtype):
     code, report = run(comm, capsys, "bench", *options, *QUICK)
 
     (result,) = report["results"]
-    assert (code, report["topology"], result["bytes"], result["wrong"]) == (0, "3", 9600, 0)
+    assert (code, report["nodes"], result["bytes"], result["wrong"]) == (0, 3, 9600, 0)
     if (collective, dtype) == ("allreduce", "bfloat16"):  # MPI cannot add these
         assert result["mpi_seconds"] is result["speedup"] is None
     else:

@@ -17,7 +17,7 @@ def _line(cells: tuple[object, ...], lead: str = " ") -> str:
 
 
 def _title(report: dict[str, Any]) -> str:
-    return "{collective} of {dtype} on {ranks} ranks, topology {topology}".format(**report)
+    return "{collective} of {dtype} on {topology}, ranks: {ranks}, nodes: {nodes}".format(**report)
 
 
 def header(report: dict[str, Any]) -> str:
@@ -72,6 +72,7 @@ def plot(report: dict[str, Any], path: Path) -> None:
     rate_axes.set(ylim=0, ylabel="size / time (GB/s)")
     for axes in (time_axes, rate_axes):
         axes.set_xscale("log", base=2)
+        axes.xaxis.get_major_locator().set_params(numticks=7)
         axes.xaxis.set_major_formatter(lambda size, _: format_bytes(size))
         axes.set_xlabel("size")
         axes.grid(alpha=0.3)

@@ -32,12 +32,14 @@ class Sweep:
         self.groups = {name: Group(comm, topology, algorithm=name) for name in algorithms}
 
     def describe(self) -> dict[str, Any]:
+        topology = next(iter(self.groups.values())).topology
         return {
             "version": VERSION,
             "collective": self.collective,
             "dtype": self.dtype,
             "ranks": self.comm.size,
-            "topology": str(next(iter(self.groups.values())).topology),
+            "nodes": lib.pycoll_topology_nodes(topology._handle),
+            "topology": str(topology),
             "kernel": ffi.string(lib.pycoll_kernel_name()).decode(),
             "mpi": _mpi.library_name(),
         }
