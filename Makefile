@@ -5,6 +5,7 @@
 #   make test               the C and Python tests; MPI=mpich takes the other MPI
 #   make test-frameworks    PyTorch, DeepSpeed and Megatron
 #   make test-megatron-newest   the newest megatron-core on Python 3.12; needs micromamba
+#   make test-old-torch     the backend on Python 3.9 with torch 2.1 and 1.13; needs micromamba
 #   make test-system        what needs root or the Debian packages in .ci/packages
 #   make test-arm           the C tests, built for A64FX, under qemu
 #   make lint, make format
@@ -126,6 +127,20 @@ test-megatron-newest: $(NEWEST)/torch.ok
 	$(NEWEST)/bin/python $(INSTALL) --upgrade '.[openmpi,megatron,test]' megatron-core
 	$(NEWEST)/bin/python -m pip list | grep -E '^(megatron.core|torch) '
 	$(NEWEST)/bin/pytest tests/frameworks/test_megatron.py $(PYTEST_ARGS)
+
+# ---- The versions of torch that Fugaku has ----
+
+.PHONY: test-old-torch
+test-old-torch: test-torch-2.1 test-torch-1.13
+
+build/torch-%/torch.ok:
+	$(CONDA) create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
+		python=3.9 pytorch-cpu=$* 'numpy<2' pip
+	touch $@
+
+test-torch-%: build/torch-%/torch.ok FORCE
+	$(<D)/bin/python $(INSTALL) '.[openmpi,test]' 'numpy<2'
+	$(<D)/bin/pytest tests/frameworks/backend $(PYTEST_ARGS)
 
 # ---- Lint, in the venv where mypy finds torch and clang-tidy finds mpi.h ----
 

@@ -1,0 +1,87 @@
+"""Time `torch.distributed.all_reduce` on pycoll and on gloo, in one run.
+
+    mpiexec -n 2 python benchmarks/torch_allreduce.py
+
+Both backends sum the same float32 tensor in place, in alternating rounds. A round's time is the
+slowest rank's, and the median round counts. The exit code is 1 if a size misses the target.
+"""
+
+import argparse
+import statistics
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+
+from pycoll._cli._common import format_bytes, format_seconds, format_table, positive_int, sizes
+
+TARGET = 4.0
+ROUND_S = 0.05
+
+
+def slowest(seconds):
+    tensor = torch.tensor(seconds, dtype=torch.float64)
+    dist.all_reduce(tensor, op=dist.ReduceOp.MAX)
+    return tensor.item()
+
+
+def seconds_per_call(tensor, group, calls):
+    dist.barrier()
+    start = time.perf_counter()
+    for _ in range(calls):
+        dist.all_reduce(tensor, group=group)
+    return slowest((time.perf_counter() - start) / calls)
+
+
+def check(tensor, name, group):
+    ramp = torch.arange(tensor.numel(), dtype=torch.int32).remainder_(251).float()
+    size = dist.get_world_size()
+    torch.mul(ramp, dist.get_rank() + 1, out=tensor)
+    dist.all_reduce(tensor, group=group)
+    if not torch.equal(tensor, ramp.mul_(size * (size + 1) // 2)):
+        raise RuntimeError(f"{name} gave a wrong sum of {tensor.numel()} elements")
+
+
+def measure(nbytes, groups, rounds):
+    tensor = torch.empty(max(nbytes // 4, 1))
+    for name, group in groups.items():
+        check(tensor, name, group)
+    tensor.zero_()  # so that repeated sums stay finite
+    calls = {
+        name: max(1, int(ROUND_S / seconds_per_call(tensor, group, 3)))
+        for name, group in groups.items()
+    }
+    times = {name: [] for name in groups}
+    for _ in range(rounds):
+        for name, group in groups.items():
+            times[name].append(seconds_per_call(tensor, group, calls[name]))
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--sizes", type=sizes, default="8,4k,64k,1MiB,4MiB,16MiB,64MiB,128MiB")
+    parser.add_argument("--rounds", type=positive_int, default=9)
+    args = parser.parse_args()
+
+    torch.set_num_threads(1)
+    dist.init_process_group("pycoll")
+    groups = {"pycoll": dist.group.WORLD, "gloo": dist.new_group(backend="gloo")}
+    rows, ratios = [], []
+    for nbytes in args.sizes:
+        seconds = measure(nbytes, groups, args.rounds)
+        ratios.append(seconds["gloo"] / seconds["pycoll"])
+        verdict = "met" if ratios[-1] >= TARGET else "MISSED"
+        times = map(format_seconds, seconds.values())
+        rows.append([format_bytes(nbytes), *times, f"{ratios[-1]:.1f}x", verdict])
+    if dist.get_rank() == 0:
+        print(f"measured: {dist.get_world_size()} ranks, torch {torch.__version__}")
+        print(format_table(["size", *groups, "speed-up", f"target {TARGET:g}x"], rows), flush=True)
+    dist.barrier()
+    dist.destroy_process_group()
+    return int(min(ratios) < TARGET)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
