@@ -40,6 +40,7 @@ SAVED_FORMS = {
     "price with its sign": CLEAN.replace("1.25", "€1.25"),
     "price with its code": CLEAN.replace("1.25,EUR", "1.25 EUR,"),
     "spelt-out header": CLEAN.replace("link_gbit_per_s", "Link (Gbit/s)").replace("name", "Name"),
+    "another column": f"{HEADER},Region\n{ROW},north\n",
     "other order": "\n".join(",".join(line.split(",")[::-1]) for line in (HEADER, ROW)),
 }
 
@@ -67,7 +68,8 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, form):
         ("1.25", "3/day", "line 2, price_per_hour: '3/day' is not a number"),
         ("1.25", "2k", "line 2, price_per_hour"),
         ("1.25", "1.25 USD", "line 2, price_per_hour: in USD, but the currency is EUR"),
-        ("1.25", '"1,250"', "line 2, price_per_hour: '1,250' could be 1250 or 1.2500"),
+        ("12.5,20,1.25", '"12,5",20,"1,250"', "price_per_hour: '1,250' could be 1250 or 1.2500"),
+        ("price_per_hour", "Price", "unknown column 'Price'. Did you mean price_per_hour?"),
         ("1.25", "1,25", "line 2: the values do not line up"),
         ("1.25", "", "line 2, price_per_hour: missing"),
         ("EUR", "", "line 2, currency: missing"),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -185,7 +186,7 @@ def _profile(line: Line, needed: bool) -> Profile | None:
 
 def _price(line: Line) -> tuple[float, str]:
     """A price may carry its currency, as a spreadsheet writes it: $1.20, or 1,20 EUR."""
-    currency = line.cells.get("currency", "")
+    currency = unicodedata.normalize("NFKC", line.cells.get("currency", "")).rstrip(".")
     if re.fullmatch("node.?hours?", currency, re.IGNORECASE):
         currency = NODE_HOURS
     if "price_per_hour" not in line.cells:

@@ -9,14 +9,29 @@ from pycoll._estimate.layout import (
     Layout,
 )
 from pycoll._estimate.shapes import ITEM_BYTES
-from pycoll._estimate.stages import Stage, distinct_stages
+from pycoll._estimate.stages import HEAP_BLOCK_BYTES, Stage, distinct_stages
 from pycoll._estimate.work import Work
+
+# Freed heap blocks leave holes that stay resident. These shares were measured with glibc 2.36.
+_HOLES_PER_ACTIVATION = 0.5
+_HOLES_PER_GRADIENT = {"ddp": 0.8, "zero1": 1.3, "zero2": 2.0, "zero3": 1.3, "megatron": 0.3}
+_HOLES_PER_LARGEST_BLOCK = 4
+_WORKSPACE_BYTES = 6 << 20  # of the BLAS and of pycoll
 
 
 def peak_bytes(work: Work, layout: Layout) -> float:
-    return work.frozen_bytes + max(
-        _stage_bytes(work, layout, stage) for stage in distinct_stages(work, layout.pp)
-    )
+    stages = distinct_stages(work, layout.pp)
+    busiest = max(_live_bytes(work, layout, s) + _hole_bytes(work, layout, s) for s in stages)
+    return busiest + work.frozen_bytes + _WORKSPACE_BYTES
+
+
+def _hole_bytes(work: Work, layout: Layout, stage: Stage) -> float:
+    item = ITEM_BYTES[work.dtype]
+    holes = _HOLES_PER_GRADIENT[layout.strategy] * stage.heap_parameters * item
+    holes += _HOLES_PER_LARGEST_BLOCK * min(stage.largest_tensor * item, HEAP_BLOCK_BYTES)
+    if work.layer.scratch_bytes < 2 * HEAP_BLOCK_BYTES:  # which is two of its widest arrays
+        holes += _HOLES_PER_ACTIVATION * _activation_bytes(work, layout, stage)
+    return holes
 
 
 def _activation_bytes(work: Work, layout: Layout, stage: Stage) -> float:
@@ -32,7 +47,7 @@ def _activation_bytes(work: Work, layout: Layout, stage: Stage) -> float:
     return in_flight * saved + max(scratch, stage.has_head * work.head.scratch_bytes)
 
 
-def _stage_bytes(work: Work, layout: Layout, stage: Stage) -> float:
+def _live_bytes(work: Work, layout: Layout, stage: Stage) -> float:
     item = ITEM_BYTES[work.dtype]
     weights, largest = stage.parameters * item, stage.largest_tensor * item
     shard = 4 * stage.parameters / layout.optimizer_shards  # in float32
@@ -42,7 +57,8 @@ def _stage_bytes(work: Work, layout: Layout, stage: Stage) -> float:
     # What stays between steps, and what each phase of a step allocates on top of that.
     if layout.strategy == "ddp":  # AdamW's two moments have the weights' own type
         lasting = 4.0 * weights
-        phases = [activations + largest, 2 * largest]
+        apart = weights if layout.micro_batches > 1 else largest  # gradients not yet in buckets
+        phases = [activations + apart, 2 * largest]
     elif layout.strategy == "megatron":
         lasting = 2 * weights + (2 if item == 4 else 4) * shard
         phases = [activations + largest, 2 * 4 * stage.largest_tensor]

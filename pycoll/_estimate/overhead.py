@@ -1,7 +1,8 @@
 """What each framework adds to the model's own arithmetic: copies, the optimizer and Python.
 
 The passes over memory are counted from the operations that DeepSpeed 0.20 and megatron-core 0.16
-dispatch in a step with gradient clipping. The probe supplies the price of each.
+dispatch in a step with gradient clipping, and Python's share was timed on toy models. The probe
+supplies the price of each.
 """
 
 from __future__ import annotations
@@ -10,11 +11,12 @@ from dataclasses import dataclass
 
 from pycoll._estimate.layout import ZERO_REDUCE_BUCKET, Layout
 from pycoll._estimate.shapes import ITEM_BYTES
-from pycoll._estimate.stages import Stage
+from pycoll._estimate.stages import HEAP_BLOCK_BYTES, Stage
 from pycoll._estimate.work import Work
 
-# glibc maps larger blocks afresh for each allocation, and keeps smaller ones in its heap.
-HEAP_BLOCK_BYTES = 32 << 20
+_TENSORS_PER_LAYER = 12  # GPT-2's. Layers without biases have fewer, in as many modules.
+_PYTHON_PER_CALL = 0.5  # toy layers that a tensor-parallel collective takes outside pycoll
+_LOCKSTEP_WAIT = 0.04  # of the computation: at each such call, the faster ranks wait
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,10 @@ class _Habits:
 
 
 _HABITS = {
-    "ddp": _Habits(1, 0, 1.5, 1, 0.02, 0),
-    "zero1": _Habits(1, 3, 6, 2, 0.04, 2),
-    "zero2": _Habits(0, 4.5, 6, 2, 0.08, 2),
-    "zero3": _Habits(0, 6, 6, 4, 0.8, 4),
+    "ddp": _Habits(1, 0, 1.5, 1, 0.07, 0),
+    "zero1": _Habits(1, 3, 6, 2, 0.08, 2),
+    "zero2": _Habits(0, 4.5, 6, 2, 0.1, 2),
+    "zero3": _Habits(0, 6, 6, 4, 0.9, 4),
     "megatron": _Habits(1, 1, 3, 1, 0.08, 2),
 }
 
@@ -46,9 +48,15 @@ def reductions(layout: Layout) -> int:
 def per_micro_batch_s(work: Work, layout: Layout, stage: Stage) -> float:
     habits, rates = _HABITS[layout.strategy], work.rates
     nbytes = stage.parameters * ITEM_BYTES[work.dtype]
-    toys = habits.python_per_micro_batch + habits.python_per_tensor * stage.tensors
+    tensors = max(stage.tensors, _TENSORS_PER_LAYER * stage.layers)
+    toys = habits.python_per_micro_batch + habits.python_per_tensor * tensors
     sweeps_s = habits.sweeps_per_micro_batch * nbytes * rates.sweep_s_per_byte
     return sweeps_s + toys * rates.toy_layer_s
+
+
+def lockstep_s(work: Work, calls: int, computation_s: float) -> float:
+    """What a micro-batch loses by stopping for `calls` collectives, apart from their own time."""
+    return calls * _PYTHON_PER_CALL * work.rates.toy_layer_s + _LOCKSTEP_WAIT * computation_s
 
 
 def per_step_s(work: Work, layout: Layout, stage: Stage) -> float:
@@ -61,7 +69,7 @@ def per_step_s(work: Work, layout: Layout, stage: Stage) -> float:
     if layout.strategy.startswith("zero"):
         # Each reduction fills a new bucket and flattens it again, and AdamW works on a flat shard.
         bucket = min(stage.parameters, ZERO_REDUCE_BUCKET) * ITEM_BYTES[work.dtype]
-        fresh = reductions(layout) * nbytes * (1 + (bucket >= HEAP_BLOCK_BYTES))
+        fresh = (reductions(layout) * (1 + (bucket >= HEAP_BLOCK_BYTES)) + 0.5) * nbytes
         if 4 * shard >= HEAP_BLOCK_BYTES:
             fresh += 4 * shard * (1 if 4 * stage.largest_tensor >= HEAP_BLOCK_BYTES else 3)
     return (

@@ -13,7 +13,7 @@ import platform
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -25,8 +25,9 @@ from pycoll._estimate.probe_file import Node, OwnTiming, Probe, Rates, Timing
 from pycoll._estimate.shapes import ITEM_BYTES, PARTS, Shape
 
 STEADY = 0.02  # the standard error, over the median, at which repeats stop
-MIN_REPEATS, MAX_REPEATS = 3, 12
-PATIENCE_S = 30.0  # after this long on one shape, MIN_REPEATS will do
+MIN_REPEATS, MAX_REPEATS = 3, 10
+PATIENCE_S = 30.0  # after this long, MIN_REPEATS will do
+GLANCE_S = 1.5  # a machine's speed wanders, so timings that agree for less than this prove little
 # One small layer would stay in the cache, which no layer of a deep model does.
 TWO_LAYERS_BELOW_PARAMETERS = 20_000_000
 _SWEEP_BYTES = 32 << 20
@@ -57,21 +58,36 @@ class Ranks:
         self._world.Abort(1)
 
 
-def until_steady(run: Callable[[], list[float]], ranks: Ranks) -> tuple[list[float], float]:
-    """Repeat `run`, which returns the seconds of its phases. Return their medians and spread."""
-    run()  # allocates the optimizer's state, and lets the libraries choose their kernels
+Run = Callable[[], list[float]]  # does the work once, and returns the seconds of its phases
+
+
+def until_steady(runs: Sequence[Run], ranks: Ranks) -> list[tuple[list[float], float]]:
+    """Return the median phases and the spread of each run.
+
+    The runs take turns, so that a passing slowdown cannot favour one of them.
+    """
+    for run in runs:
+        run()  # allocates the optimizer's state, and lets the libraries choose their kernels
     ranks.gather(None)
-    repeats: list[list[float]] = []
+    rounds: list[list[list[float]]] = []
     while True:
-        repeats.append(max(ranks.gather(run()), key=sum))
-        totals = [sum(phases) for phases in repeats]
-        if len(repeats) < MIN_REPEATS:
+        rounds.append([max(ranks.gather(run()), key=sum) for run in runs])
+        if len(rounds) < MIN_REPEATS:
             continue
-        recent = totals[-max(MIN_REPEATS, 2 * len(totals) // 3) :]
-        spread = statistics.stdev(recent) / statistics.median(recent)
-        steady = spread / len(recent) ** 0.5 <= STEADY
-        if steady or len(repeats) == MAX_REPEATS or sum(totals) > PATIENCE_S:
-            return [statistics.median(phase) for phase in zip(*repeats[-len(recent) :])], spread
+        recent = rounds[-max(MIN_REPEATS, 3 * len(rounds) // 4) :]
+        results = [_summary(repeats) for repeats in zip(*recent)]
+        spent_s = sum(sum(phases) for turns in rounds for phases in turns)
+        steady = max(spread for _, spread in results) / len(recent) ** 0.5 <= STEADY
+        if (steady and spent_s >= GLANCE_S) or len(rounds) == MAX_REPEATS or spent_s > PATIENCE_S:
+            return results
+
+
+def _summary(repeats: Sequence[list[float]]) -> tuple[list[float], float]:
+    totals = [sum(phases) for phases in repeats]
+    medians = [statistics.median(phase) for phase in zip(*repeats)]
+    # Each phase's median misses the hiccups that every whole step has somewhere.
+    scale = statistics.median(totals) / sum(medians)
+    return [s * scale for s in medians], statistics.stdev(totals) / statistics.median(totals)
 
 
 class _Laps(list[float]):
@@ -118,7 +134,7 @@ def new_probe(ranks: Ranks) -> Probe:
         laps()
         return laps
 
-    (sweep_s, fresh_s, toys_s), _ = until_steady(run, ranks)
+    (sweep_s, fresh_s, toys_s), _ = until_steady([run], ranks)[0]
     return Probe(
         node=describe_node(ranks),
         rates=Rates(sweep_s / _SWEEP_BYTES, max(0, fresh_s - sweep_s) / _SWEEP_BYTES, toys_s / 10),
@@ -132,14 +148,31 @@ def _layers_to_time(shape: Shape) -> int:
 
 
 def bytes_to_time(shape: Shape) -> int:
-    """The memory that `time_shape` takes on each rank."""
+    """The memory that timing it takes on each rank."""
     parts = ["embedding", *["layer"] * _layers_to_time(shape), "head"]
     tensors = [elements for part in parts for elements in shape.tensors(part)]
     state = (4 * sum(tensors) + 2 * max(tensors)) * ITEM_BYTES[shape.dtype]
     return state + sum(map(shape.saved_bytes, parts)) + max(map(shape.scratch_bytes, parts))
 
 
-def time_shape(shape: Shape, ranks: Ranks) -> Timing:
+def time_shapes(shapes: Sequence[Shape], ranks: Ranks) -> list[Timing]:
+    results = until_steady([_training_step(shape) for shape in shapes], ranks)
+    timings = []
+    for shape, (seconds, spread) in zip(shapes, results):
+        counts = (1, _layers_to_time(shape), 1)
+        parameters = sum(n * sum(shape.tensors(part)) for part, n in zip(PARTS, counts))
+        timing = Timing(
+            shape=shape,
+            forward_s={part: s / n for part, s, n in zip(PARTS, seconds[:3], counts)},
+            backward_s={part: s / n for part, s, n in zip(PARTS, seconds[5:2:-1], counts)},
+            optimizer_s_per_parameter=seconds[6] / parameters,
+            spread=spread,
+        )
+        timings.append(timing)
+    return timings
+
+
+def _training_step(shape: Shape) -> Run:
     """Train a model of one or two layers, and note when each part starts and ends."""
     count = _layers_to_time(shape)
     embedding = reference.Embedding(shape)
@@ -165,15 +198,7 @@ def time_shape(shape: Shape, ranks: Ranks) -> Timing:
         laps()
         return laps
 
-    seconds, spread = until_steady(run, ranks)
-    shares = (1, count, 1)
-    return Timing(
-        shape=shape,
-        forward_s={part: s / n for part, s, n in zip(PARTS, seconds[:3], shares)},
-        backward_s={part: s / n for part, s, n in zip(PARTS, seconds[5:2:-1], shares)},
-        optimizer_s_per_parameter=seconds[6] / sum(p.numel() for p in model.parameters()),
-        spread=spread,
-    )
+    return run
 
 
 def time_own_model(own: OwnModel, micro_batch: int, ranks: Ranks) -> OwnTiming:
@@ -203,7 +228,7 @@ def time_own_model(own: OwnModel, micro_batch: int, ranks: Ranks) -> OwnTiming:
         ready_shares.update({i: min(1, (at - started) / laps[1]) for i, at in ready_at.items()})
         return laps
 
-    (forward_s, backward_s, optimizer_s), spread = until_steady(run, ranks)
+    (forward_s, backward_s, optimizer_s), spread = until_steady([run], ranks)[0]
     order = sorted(range(len(trained)), key=lambda index: ready_shares.get(index, 1))
     frozen = [*(p for p in model.parameters() if not p.requires_grad), *model.buffers()]
     return OwnTiming(

@@ -31,6 +31,10 @@ def shapes_needed(
     return [model.shape.on_rank(*kind, size) for size in micro_batches for kind in kinds]
 
 
+def _label(shape: Shape) -> str:
+    return f"{shape.style} layer of {shape.heads} heads, micro-batch {shape.micro_batch}"
+
+
 class Prober:
     """Adds timings to the probe file at `path`, and skips those that it already has."""
 
@@ -51,26 +55,28 @@ class Prober:
     def add_shapes(self, shapes: Sequence[Shape]) -> None:
         timed = {timing.shape for timing in self.probe.timings}
         available = min(self._ranks.gather(probe.available_bytes() or sys.maxsize))
-        needs = [probe.bytes_to_time(shape) * self._ranks.per_node for shape in shapes]
-        if min(needs) > available and timed.isdisjoint(shapes):
+        needs = {shape: probe.bytes_to_time(shape) * self._ranks.per_node for shape in shapes}
+        if min(needs.values()) > available and timed.isdisjoint(shapes):
             raise ValueError(
-                f"timing one layer needs {format_bytes(min(needs))}, and this node has "
+                f"timing one layer needs {format_bytes(min(needs.values()))}, and this node has "
                 f"{format_bytes(available)} free. Raise --tp, or use fewer ranks."
             )
-        for index, (shape, needed) in enumerate(zip(shapes, needs), 1):
-            label = (
-                f"[{index}/{len(shapes)}] {shape.style} layer of {shape.heads} heads, "
-                f"micro-batch {shape.micro_batch}"
-            )
+        batches: list[list[Shape]] = []
+        for shape, needed in needs.items():
             if shape in timed:
-                self._say(f"{label}: already timed")
+                self._say(f"{_label(shape)}: already timed")
             elif needed > available:
-                self._say(f"{label}: skipped, since it needs {format_bytes(needed)}")
+                self._say(f"{_label(shape)}: skipped, since it needs {format_bytes(needed)}")
+            elif batches and needed + sum(needs[other] for other in batches[-1]) < available / 3:
+                batches[-1].append(shape)
             else:
-                self._say(f"{label}: ", end="")
-                timing = probe.time_shape(shape, self._ranks)
+                batches.append([shape])
+        for number, batch in enumerate(batches, 1):
+            self._say(f"Timing {len(batch)} shape(s), part {number} of {len(batches)}")
+            for timing in probe.time_shapes(batch, self._ranks):
                 self.probe.timings.append(timing)
-                self._record(timing.forward_s["layer"] + timing.backward_s["layer"], timing.spread)
+                layer_s = timing.forward_s["layer"] + timing.backward_s["layer"]
+                self._record(_label(timing.shape), layer_s, timing.spread)
 
     def add_own_model(self, model: OwnModel, micro_batches: Sequence[int]) -> None:
         """Always time it afresh, since its code may have changed."""
@@ -80,19 +86,19 @@ class Prober:
             if (timing.function, timing.dtype) != (model.function, model.dtype)
         ]
         for size in micro_batches:
-            self._say(f"{model.function}, micro-batch {size}: ", end="")
+            self._say(f"Timing {model.function} with a micro-batch of {size}")
             timing = probe.time_own_model(model, size, self._ranks)
             self.probe.own_timings.append(timing)
-            self._record(timing.forward_s + timing.backward_s, timing.spread)
+            self._record(model.function, timing.forward_s + timing.backward_s, timing.spread)
 
-    def _record(self, seconds: float, spread: float) -> None:
-        self._say(f"{format_seconds(seconds)} forward and backward, spread {spread:.0%}")
+    def _record(self, label: str, seconds: float, spread: float) -> None:
+        self._say(f"{label}: {format_seconds(seconds)} forward and backward, spread {spread:.0%}")
         now_s = time.perf_counter()
         self.probe.seconds += now_s - self._clock_s
         self._clock_s = now_s
         if self._ranks.rank == 0:
             write_atomically(self._path, self.probe.to_json())
 
-    def _say(self, text: str, end: str = "\n") -> None:
+    def _say(self, text: str) -> None:
         if self._ranks.rank == 0:
-            print(text, end=end, file=sys.stderr, flush=True)
+            print(text, file=sys.stderr, flush=True)

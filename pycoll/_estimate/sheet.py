@@ -6,6 +6,7 @@ import csv
 import difflib
 import io
 import re
+import sys
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from pathlib import Path
 from pycoll._estimate.text import parse_number, read_text
 
 _SEPARATORS = ",;\t|"
+_IGNORED = "ignored"
 _BLANKS = ("", "-", "n/a", "na", "null", "none")
 
 
@@ -69,20 +71,23 @@ def read_sheet(path: Path, columns: Sequence[str], version: int) -> list[Line]:
         raise ValueError(f"{path}, line {start + 1 + reader.line_num}: {error}") from None
 
     result = []
-    mark = "." if separator == "," else _decimal_mark([c for _, row in rows for c in row])
+    mark = _decimal_mark([cell for _, row in rows for cell in row])
+    if separator == "," and not any(re.fullmatch(r"[\d.]+,\d+", c) for _, r in rows for c in r):
+        mark = mark or "."
     for number, row in rows:
-        if [_key(cell) for cell in row if cell] == [_key(name) for name in header if name]:
-            continue
+        if all(_key(c) == _key(name) for c, name in zip(row, header) if name != _IGNORED):
+            continue  # the header again, or an empty line
         named = zip(header + [""] * len(row), row)
-        cells = [(name, cell) for name, cell in named if cell.lower() not in _BLANKS]
+        cells = [
+            (name, cell) for name, cell in named if name != _IGNORED and cell.lower() not in _BLANKS
+        ]
         if any(not name for name, _ in cells) or any("\n" in c for n, c in cells if n != "notes"):
             raise ValueError(
                 f"{path}, line {number}: the values do not line up with the header. "
                 f"Put any that contains {separator!r} in one pair of quotes."
             )
         if cells:
-            quoted_comma = separator == "," and any(re.search(r"\d,\d", c) for _, c in cells)
-            result.append(Line(path, number, dict(cells), None if quoted_comma else mark))
+            result.append(Line(path, number, dict(cells), mark))
     return result
 
 
@@ -100,21 +105,28 @@ def _find_header(
         cells = [cell.strip(' \t\n"') for cell in line.split(separator)]
         if cells[0].startswith("#") or _key(columns[0]) not in map(_key, cells):
             continue
-        header = []
+        header: list[str] = []
         for cell in cells:
             name = known.get(_key(cell), "")
-            if cell and not name:
-                close = difflib.get_close_matches(cell.lower(), columns, 1)
-                remedy = f"Did you mean {close[0]}?" if close else f"Use {', '.join(columns)}."
-                raise ValueError(f"{path}, line {index + 1}: unknown column {cell!r}. {remedy}")
             if name and name in header:
                 raise ValueError(f"{path}, line {index + 1}: the column {name} appears twice")
+            if cell and not name:
+                _check_not_misspelt(f"{path}, line {index + 1}", cell, columns)
+                name = _IGNORED
             header.append(name)
         return index, separator, header
     raise ValueError(
         f"{path} has no header line with a `{columns[0]}` column. Start it with some of "
         f"{', '.join(columns)}, separated by commas."
     )
+
+
+def _check_not_misspelt(place: str, cell: str, columns: Sequence[str]) -> None:
+    close = difflib.get_close_matches(cell.lower(), columns, 1, cutoff=0.7)
+    close += [column for column in columns if column.startswith(_key(cell)[:5] or "?")]
+    if close:
+        raise ValueError(f"{place}: unknown column {cell!r}. Did you mean {close[0]}?")
+    print(f"{place}: ignoring the column {cell!r}", file=sys.stderr)
 
 
 def _decimal_mark(cells: Sequence[str]) -> str | None:

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from pycoll._estimate.shapes import ITEM_BYTES
 from pycoll._estimate.work import Work
+
+# glibc maps larger blocks afresh for each allocation, and keeps smaller ones in its heap.
+HEAP_BLOCK_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,7 @@ class Stage:
     parameters: int
     tensors: int
     largest_tensor: int
+    heap_parameters: int  # in tensors that the allocator keeps in its heap
 
 
 def distinct_stages(work: Work, pp: int) -> list[Stage]:
@@ -28,6 +33,14 @@ def distinct_stages(work: Work, pp: int) -> list[Stage]:
         if last and not first and work.shape and work.shape.tied:
             ends += (work.shape.vocabulary * work.shape.hidden,)  # its own copy of the table
         layer = work.layer.tensors
-        parameters, tensors = sum(ends) + layers * sum(layer), len(ends) + layers * len(layer)
-        stages.append(Stage(index, layers, first, last, parameters, tensors, max(ends + layer)))
+        small = HEAP_BLOCK_BYTES // ITEM_BYTES[work.dtype]
+        in_heap = [sum(n for n in tensors if n < small) for tensors in (ends, layer)]
+        stage = Stage(
+            *(index, layers, first, last),
+            parameters=sum(ends) + layers * sum(layer),
+            tensors=len(ends) + layers * len(layer),
+            largest_tensor=max(ends + layer),
+            heap_parameters=in_heap[0] + layers * in_heap[1],
+        )
+        stages.append(stage)
     return stages

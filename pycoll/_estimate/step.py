@@ -89,7 +89,11 @@ def _tensor_parallel_s(work: Work, layout: Layout, stage: Stage, links: Links) -
     layer_s = 2 * (1 + layout.recompute) * call_s + beside(qkv * weight_s) + beside(up * weight_s)
     loss_s = 3 * links.seconds("allreduce", shape.tokens * _SCALAR_BYTES, "float32")
     head_s = beside(work.head.backward_s / 2) + loss_s
-    return stage.layers * layer_s + stage.has_embedding * call_s + stage.has_head * head_s
+    calls = stage.layers * (4 + 2 * layout.recompute) + stage.has_embedding + 4 * stage.has_head
+    lost_s = overhead.lockstep_s(
+        work, calls, _forward_s(work, stage) + _backward_s(work, layout, stage)
+    )
+    return stage.layers * layer_s + stage.has_embedding * call_s + stage.has_head * head_s + lost_s
 
 
 def _pipeline_s(work: Work, layout: Layout, links: Links) -> float:

@@ -59,15 +59,21 @@ def test_sizes_match_the_real_model_and_the_probed_one(fields):
 
 @pytest.mark.parametrize(
     ("seconds", "repeats"),
-    [([9, 1, 1, 1], 3), ([9, 3, 2, 1, 1, 1], 5), ([9, *[1, 2] * 6], 12), ([9, 10, 20, 40], 3)],
-    ids=["steady", "slow start", "never steady", "long"],
+    [
+        ([9, 1, 1, 1], 3),
+        ([9, 3, 2, 1, 1, 1], 5),
+        ([9, *[1, 2] * 5], 10),
+        ([9, 10, 20, 40], 3),
+        ([9, *[0.25] * 6], 6),
+    ],
+    ids=["steady", "slow start", "never steady", "long", "brief"],
 )
 def test_repeats_stop_as_soon_as_the_timings_are_steady(seconds, repeats):
     from pycoll._estimate import probe
 
     remaining = iter([*seconds, *seconds])
 
-    probe.until_steady(lambda: [float(next(remaining))], probe.Ranks())
+    probe.until_steady([lambda: [float(next(remaining))]], probe.Ranks())
 
     assert 2 * len(seconds) - len(list(remaining)) == 1 + repeats
 
