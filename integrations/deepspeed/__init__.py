@@ -16,7 +16,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 from pycoll.integrations.deepspeed._config import Config, find_config, read_settings
-from pycoll.integrations.deepspeed._cpu import prefer_pycoll
+from pycoll.integrations.deepspeed._cpu import prefer_pycoll, reconcile_local_rank
 from pycoll.integrations.torch._backend import start
 
 __all__ = ["init_distributed", "initialize"]
@@ -60,10 +60,12 @@ def _start_if_chosen(config: Config) -> None:
     if settings is not None:
         start(**settings)
         prefer_pycoll()
+        reconcile_local_rank()
 
 
 @functools.cache
 def _patch() -> None:
     """For `pycoll run`: put a script that knows only DeepSpeed on pycoll, block or no block."""
     prefer_pycoll()
+    reconcile_local_rank()
     deepspeed.initialize = initialize

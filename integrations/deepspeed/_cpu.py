@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import os
 
 from deepspeed.accelerator import get_accelerator
 
@@ -25,3 +26,9 @@ def prefer_pycoll() -> None:
     # Otherwise every first start compiles an allreduce of DeepSpeed's own, for inference only.
     vars(importlib.import_module("deepspeed.comm.torch"))["build_shm_op"] = lambda: None
     show_ranks_to_accelerate()
+
+
+def reconcile_local_rank() -> None:
+    """DeepSpeed refuses two local ranks, and Open MPI's need not follow the order of ranks."""
+    if "OMPI_COMM_WORLD_LOCAL_RANK" in os.environ:
+        os.environ["OMPI_COMM_WORLD_LOCAL_RANK"] = os.environ["LOCAL_RANK"]

@@ -128,7 +128,7 @@ def _place_tensors_on_cpu() -> None:
     torch.utils._device._device_constructors()  # type: ignore[no-untyped-call, unused-ignore]
     for name in _FACTORIES:
         factory = _creating_on_cpu(getattr(torch, name))
-        torch.jit._builtins._register_builtin(factory, f"aten::{name}")  # type: ignore[no-untyped-call]
+        torch.jit._builtins._register_builtin(factory, f"aten::{name}")
         _replace(torch, **{name: factory})
 
     move: Callable[..., torch.Tensor] = torch.Tensor.to
