@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 import torch
 
 Array = npt.NDArray[Any]
 
-_BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 _NAMES = (
     "bool int8 uint8 int16 uint16 int32 uint32 int64 uint64 "
     "float16 float32 float64 complex64 complex128"
@@ -75,11 +73,15 @@ def as_array(tensor: torch.Tensor, *, opaque: bool = False) -> Array:
         )
     else:
         array = np.asarray(_Memory(tensor, type_string))
-    return array.view(_BFLOAT16) if dtype is torch.bfloat16 else array
+    if dtype is torch.bfloat16:
+        import ml_dtypes  # some versions take a second to import
+
+        return array.view(ml_dtypes.bfloat16)
+    return array
 
 
 def as_tensor(array: Array) -> torch.Tensor:
     """A tensor on the memory of `array`, which it keeps alive."""
-    if array.dtype == _BFLOAT16:
+    if array.dtype.name == "bfloat16":
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
