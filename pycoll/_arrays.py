@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,15 +14,13 @@ from pycoll._native import ffi, lib
 Array = NDArray[Any]
 
 
-def _dtype_codes() -> dict[np.dtype[Any], int]:
-    names = [ffi.string(lib.pycoll_dtype_name(code)).decode() for code in range(lib.PYCOLL_DTYPES)]
-    return {
-        np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name): code
-        for code, name in enumerate(names)
-    }
+DTYPES = {ffi.string(lib.pycoll_dtype_name(code)).decode(): code for code in range(lib.PYCOLL_DTYPES)}
 
 
-DTYPES = _dtype_codes()
+@functools.lru_cache(maxsize=128)
+def code_of(dtype: np.dtype[Any]) -> int | None:
+    """By name, so that a program without bfloat16 need not import ml_dtypes, which can be slow."""
+    return DTYPES.get(dtype.name)
 
 
 def view(value: object, name: str) -> Array:
@@ -62,18 +60,18 @@ def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 def reducible(array: Array) -> int:
     """The engine's code for the dtype of `array`."""
-    code = DTYPES.get(native(array.dtype))
+    code = code_of(array.dtype)
     if code is None:
         raise TypeError(
             f"arr has dtype {array.dtype}, which cannot be reduced. Use one of "
-            f"{', '.join(map(str, DTYPES))}."
+            f"{', '.join(DTYPES)}."
         )
     return code
 
 
 def movable(dtype: np.dtype[Any]) -> tuple[int, int]:
     """The engine's dtype for moving `dtype`, and how many of those make one element."""
-    code = DTYPES.get(native(dtype))
+    code = code_of(dtype)
     if code is not None:
         return code, 1
     if dtype.hasobject:

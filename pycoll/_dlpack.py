@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -56,6 +55,8 @@ class _Memory:
 
 def _dtype_of(tensor: _Tensor, name: str) -> np.dtype[Any]:
     if tensor.lanes == 1 and (tensor.code, tensor.bits) == (_BFLOAT, 16):
+        import ml_dtypes
+
         return np.dtype(ml_dtypes.bfloat16)
     if tensor.lanes == 1 and tensor.code in _KINDS and tensor.bits % 8 == 0:
         return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")

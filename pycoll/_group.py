@@ -273,9 +273,9 @@ class Group:
 
     def _predict_seconds(self, nbytes: int, dtype: DTypeLike = "float32") -> float:
         """The cost model's time for an allreduce."""
-        dtype = np.dtype(dtype)
-        call = ffi.new("pycoll_call *", {"dtype": _arrays.DTYPES[dtype]})
-        call.count = max(1, math.ceil(nbytes / dtype.itemsize))
+        code = _arrays.DTYPES[dtype if isinstance(dtype, str) else np.dtype(dtype).name]
+        call = ffi.new("pycoll_call *", {"dtype": code})
+        call.count = max(1, math.ceil(nbytes / lib.pycoll_dtype_bytes(code)))
         schedule = ffi.new("pycoll_schedule *")
         check(lib.pycoll_select(lib.pycoll_group_setup(self._live_handle()), call, schedule))
         return float(schedule.seconds)

@@ -53,6 +53,14 @@ void pycoll_tell_all(const pycoll_group *group, const pycoll_note *note) {
     tell_range(group, 0, group->size, note);
 }
 
+/* If all who hear it do the same, all ranks hear it, by many routes. */
+void pycoll_gossip(const pycoll_group *group, const pycoll_note *note) {
+    for (int distance = 1; distance < group->size; distance *= 2) {
+        pycoll_tell(group, (group->rank + distance) % group->size, note);
+        pycoll_tell(group, (group->rank + group->size - distance) % group->size, note);
+    }
+}
+
 bool pycoll_notes_delivered(void) {
     bool landed = false;
     pycoll_flight_poll(&sending, false, &landed);

@@ -25,6 +25,7 @@ pycoll_status pycoll_group_serve(pycoll_group *group);
  * one. Call it just before pycoll_group_free(). */
 pycoll_status pycoll_dismiss_aggregators(pycoll_group *group, bool wait);
 
+int pycoll_group_rank(const pycoll_group *group);
 const pycoll_setup *pycoll_group_setup(const pycoll_group *group);
 const pycoll_topology *pycoll_group_topology(const pycoll_group *group);
 

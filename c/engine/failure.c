@@ -109,9 +109,16 @@ void pycoll_fail_group(pycoll_group *group, pycoll_status status, const char *ca
     }
 }
 
+/* Many ranks may come here at once, so none tells all the others. */
 void pycoll_fail_everywhere(pycoll_group *group, pycoll_status status, const char *cause) {
     if (group->status != PYCOLL_OK)
         return;
+    pycoll_fail_group(group, status, cause);
+    pycoll_gossip(group, pycoll_verdict(group));
+}
+
+/* The rank that has called the roll is alone, or nearly, and relies on no other to pass it on. */
+void pycoll_fail_as_caller(pycoll_group *group, pycoll_status status, const char *cause) {
     pycoll_fail_group(group, status, cause);
     pycoll_note *verdict = pycoll_verdict(group);
     verdict->told_all = true;

@@ -308,6 +308,10 @@ pycoll_status pycoll_group_create(const void *mpi_comm, const pycoll_options *op
     return pycoll_group_build(mpi_comm, &blueprint, group);
 }
 
+int pycoll_group_rank(const pycoll_group *group) {
+    return group->rank;
+}
+
 const pycoll_setup *pycoll_group_setup(const pycoll_group *group) {
     return &group->setup;
 }

@@ -23,10 +23,11 @@ static uint64_t signature_count(void) {
 }
 
 /* A sum, not a hash: two calls that differ in one thing only can never get the same tag, unless
- * that is a count beyond the number of signatures. */
-static int tag_of(const pycoll_request *request) {
+ * that is a count beyond the number of signatures. Such a call starts with an agreement. */
+static int tag_of(const pycoll_request *request, bool agreeing) {
     const pycoll_call *call = &request->call;
-    uint64_t kind = call->collective << 12 | call->dtype << 8 | call->op << 4 | call->algorithm;
+    uint64_t kind = call->collective << 12 | call->dtype << 8 | call->op << 4 | call->algorithm |
+ (uint64_t)agreeing << 16;
     uint64_t modulus = signature_count() | 1;
     uint64_t sum = request->group->id >> 8;
     sum += (uint64_t)request->sequence * 1000003 + kind * 15485863;
@@ -98,6 +99,7 @@ static pycoll_status start_agreement(pycoll_group *group) {
     uint64_t stamp = pycoll_time_stamp(group);
     run->agreement = (pycoll_agreement){run->signature, ~run->signature, stamp, ~stamp};
     run->stage = PYCOLL_AGREEING;
+    run->tag = tag_of(group->head, true);
     pycoll_status status = fill(group, &group->one_hop, &work, &group->agreement_schedule);
     if (status != PYCOLL_OK)
         return status;
@@ -120,6 +122,7 @@ static pycoll_status start_comparing_splits(pycoll_group *group) {
     for (size_t rank = 0; rank < ranks; rank++)
         run->splits[rank] = offsets[rank + 1] - offsets[rank];
     run->stage = PYCOLL_COMPARING_SPLITS;
+    run->tag = tag_of(group->head, false);
     pycoll_status status = schedule_for(group, &work, &cached);
     return status == PYCOLL_OK
                ? start_plan(group, &group->setup, cached, run->splits, run->splits + ranks)
@@ -184,14 +187,14 @@ static pycoll_status start_next_stage(pycoll_group *group, bool *finished) {
     }
     if (fresh) {
         run->signature = signature_of(request);
-        if (!cached || !stays_in_mailboxes(group, cached->schedule.method))
-            run->tag = tag_of(request);
         if (!cached || !proves_itself(group, cached))
             return start_agreement(group);
     }
     bool aggregates = cached && cached->schedule.method == PYCOLL_BY_AGGREGATORS;
     if (group->rank == 0 && (aggregates || request->call.collective == PYCOLL_CLOSE))
         announce(group);
+    if (cached && !stays_in_mailboxes(group, cached->schedule.method))
+        run->tag = tag_of(request, false);
     *finished = !cached;
     run->stage = PYCOLL_WORKING;
     return cached ? start_plan(group, &group->setup, cached, request->in, request->out) : PYCOLL_OK;

@@ -269,6 +269,7 @@ void pycoll_stop_progress_thread(void);
 pycoll_note *pycoll_draft(const pycoll_group *group, pycoll_note_kind kind);
 void pycoll_tell(const pycoll_group *group, int peer, const pycoll_note *note);
 void pycoll_tell_all(const pycoll_group *group, const pycoll_note *note);
+void pycoll_gossip(const pycoll_group *group, const pycoll_note *note);
 void pycoll_poll_control(void);
 void pycoll_stop_listening(pycoll_group *group);
 bool pycoll_notes_delivered(void);
@@ -282,6 +283,7 @@ double pycoll_warning_s(const pycoll_group *group);
 /* failure.c. */
 void pycoll_fail_group(pycoll_group *group, pycoll_status status, const char *cause);
 void pycoll_fail_everywhere(pycoll_group *group, pycoll_status status, const char *cause);
+void pycoll_fail_as_caller(pycoll_group *group, pycoll_status status, const char *cause);
 void pycoll_fail_with_last_error(pycoll_group *group, pycoll_status status);
 void pycoll_blame_self(pycoll_group *group, const char *did);
 pycoll_note *pycoll_verdict(const pycoll_group *group);

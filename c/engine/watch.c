@@ -167,7 +167,7 @@ static void close_roll_call(pycoll_group *group, double now_s) {
     }
     pycoll_append(&text, "\nMake every rank reach this call, and check the network. If they are "
                          "only slow, raise timeout_s or PYCOLL_TIMEOUT.");
-    pycoll_fail_everywhere(group, PYCOLL_ERR_TIMEOUT, text.chars);
+    pycoll_fail_as_caller(group, PYCOLL_ERR_TIMEOUT, text.chars);
 }
 
 void pycoll_watch_collective(pycoll_group *group, double now_s) {
@@ -325,8 +325,10 @@ void pycoll_hear(pycoll_group *group, const pycoll_note *note) {
             note_cut(watch, note->from, note->about);
         break;
     case PYCOLL_VERDICT:
-        if (note->told_all || !group->head || watch->called != group->head->sequence)
+        if (note->told_all)
             pycoll_fail_group(group, note->status, note->text);
+        else if (group->head && watch->called == group->head->sequence)
+            pycoll_fail_as_caller(group, note->status, note->text);
         else
             pycoll_fail_everywhere(group, note->status, note->text);
         break;

@@ -5,11 +5,32 @@
 #include <time.h>
 #include <unistd.h>
 
+static pycoll_call decode(int code, int root, size_t count) {
+    return (pycoll_call){(pycoll_collective)(code >> 12), (pycoll_dtype)(code & 15),
+                         (pycoll_op)(code >> 4 & 15), (pycoll_algorithm)(code >> 8 & 15), root, count};
+}
+
 int pycoll_allreduce_in_place(pycoll_group *group, int code, void *buffer, size_t count) {
-    pycoll_call call = {PYCOLL_ALLREDUCE, (pycoll_dtype)(code & 0xFF),
-                        (pycoll_op)(code >> 8 & 0xFF), (pycoll_algorithm)(code >> 16),
-                        .count = count};
+    pycoll_call call = decode(code, 0, count);
     return (int)pycoll_run(group, &call, buffer, buffer);
+}
+
+int pycoll_run_plain(pycoll_group *group, int code, int root, const char *in, size_t in_count,
+                     char *out, size_t out_count) {
+    int ranks = pycoll_group_setup(group)->embedding->ranks;
+    bool gathers = code >> 12 == PYCOLL_ALLGATHER;
+    pycoll_call call = decode(code, root, gathers ? in_count : out_count);
+    if (root < 0 || root >= ranks)
+        return -1;
+    if (call.collective != PYCOLL_BROADCAST) {
+        uintptr_t part = (uintptr_t)(gathers ? in : out), whole = (uintptr_t)(gathers ? out : in);
+        size_t bytes = call.count * pycoll_dtype_bytes(call.dtype);
+        bool apart = part + bytes <= whole || whole + (size_t)ranks * bytes <= part;
+        if ((gathers ? out_count : in_count) != (size_t)ranks * call.count ||
+            !(apart || part == whole + (size_t)pycoll_group_rank(group) * bytes))
+            return -1;
+    }
+    return (int)pycoll_run(group, &call, in, out);
 }
 
 static struct timespec grace;

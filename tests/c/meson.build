@@ -2,6 +2,7 @@
 c_tests = [
     'embedding',
     'kernels',
+    'mailbox',
     'plans',
     'topology_fuzz',
 ]
