@@ -14,7 +14,9 @@ from pycoll._native import ffi, lib
 Array = NDArray[Any]
 
 
-DTYPES = {ffi.string(lib.pycoll_dtype_name(code)).decode(): code for code in range(lib.PYCOLL_DTYPES)}
+DTYPES = {
+    ffi.string(lib.pycoll_dtype_name(code)).decode(): code for code in range(lib.PYCOLL_DTYPES)
+}
 
 
 @functools.lru_cache(maxsize=128)
@@ -63,8 +65,7 @@ def reducible(array: Array) -> int:
     code = code_of(array.dtype)
     if code is None:
         raise TypeError(
-            f"arr has dtype {array.dtype}, which cannot be reduced. Use one of "
-            f"{', '.join(DTYPES)}."
+            f"arr has dtype {array.dtype}, which cannot be reduced. Use one of {', '.join(DTYPES)}."
         )
     return code
 

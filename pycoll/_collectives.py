@@ -59,7 +59,9 @@ class _Codes(dict["np.dtype[Any]", int]):
 
     def __init__(self, collective: int, op: str = "sum", algorithm: str = "auto") -> None:
         self.op = op
-        self.code = _operation.OPS[op] << 4 | _operation.ALGORITHMS[algorithm] << 8 | collective << 12
+        self.code = (
+            _operation.OPS[op] << 4 | _operation.ALGORITHMS[algorithm] << 8 | collective << 12
+        )
 
     def __missing__(self, dtype: np.dtype[Any]) -> int:
         code = _arrays.code_of(dtype)

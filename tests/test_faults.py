@@ -149,7 +149,9 @@ def test_splits_messages_shared_arrays_and_subgroups_are_compared_too(comm):
 @pytest.mark.parametrize("absent", [(0, 4), (ODD,)], ids=str)
 def test_a_timeout_names_the_ranks_that_have_not_arrived(comm, absent):
     calls = [call("allreduce"), call("broadcast"), call("allreduce", algorithm="mpi")]
-    cases = [(pycoll.Group(comm, shape, timeout_s=3), each) for shape in TOPOLOGIES for each in calls]
+    cases = [
+        (pycoll.Group(comm, shape, timeout_s=3), each) for shape in TOPOLOGIES for each in calls
+    ]
     named = ", ".join(f"rank {rank}" for rank in absent)
 
     if comm.rank not in absent:

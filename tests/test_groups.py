@@ -68,7 +68,13 @@ def test_a_group_of_one_rank_copies(comm):
 @pytest.mark.ranks(3)
 @pytest.mark.parametrize(
     "setting",
-    [{"topology": "3"}, {"timeout_s": 7}, {"strict": True}, {"chunk_bytes": 64}, {"algorithm": "ring"}],
+    [
+        {"topology": "3"},
+        {"timeout_s": 7},
+        {"strict": True},
+        {"chunk_bytes": 64},
+        {"algorithm": "ring"},
+    ],
     ids=lambda setting: next(iter(setting)),
 )
 def test_ranks_that_disagree_on_a_setting_find_out_at_once(comm, setting):
@@ -189,11 +195,18 @@ for _ in range(4):
     job = launch(3, ALLREDUCES + script, env={"PYCOLL_LOG": f"summary,trace={tmp_path}/run"})
 
     assert job.returncode == 0, job.output
-    assert ["allreduce", "ring", "4", "32000"] in [line.split()[:4] for line in job.stderr.splitlines()]
+    assert ["allreduce", "ring", "4", "32000"] in [
+        line.split()[:4] for line in job.stderr.splitlines()
+    ]
     assert "Kept the others waiting (least time in calls): rank 2" in job.stderr
     events = json.loads((tmp_path / "run.1.json").read_text())[1:]
     assert [event["ph"] for event in events] == ["b", "e"] * 4
-    assert events[-1]["args"] == {"sequence": 4, "bytes": 8000, "algorithm": "ring", "group": 'da"ta'}
+    assert events[-1]["args"] == {
+        "sequence": 4,
+        "bytes": 8000,
+        "algorithm": "ring",
+        "group": 'da"ta',
+    }
 
 
 def test_a_killed_job_leaves_nothing_in_dev_shm():

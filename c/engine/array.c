@@ -1,6 +1,7 @@
 /* Memory that all ranks of a node map: the mailboxes, and the arrays of pycoll.empty. */
 #include "engine/state.h"
 
+#include "transport/remote.h"
 #include "transport/segment.h"
 
 #include <errno.h>
@@ -13,6 +14,10 @@ static atomic_bool *freed_flag(const pycoll_array *array, int rank) {
 
 void *pycoll_array_data(const pycoll_array *array) {
     return array->mappings[array->rank] + PYCOLL_CACHE_LINE;
+}
+
+size_t pycoll_offset_in(const pycoll_array *array, const char *address) {
+    return (size_t)(address - (const char *)pycoll_array_data(array));
 }
 
 static void unmap_others(pycoll_array *array) {
@@ -32,6 +37,11 @@ static void destroy(pycoll_array *array) {
     free(array);
 }
 
+static int local_ranks(const pycoll_group *group) {
+    const int *first = &group->embedding->first_member[group->embedding->node_of[group->rank]];
+    return first[1] - first[0];
+}
+
 static int attach_others(const pycoll_group *group, const pycoll_ticket *tickets,
                          pycoll_array *array) {
     const pycoll_embedding *embedding = group->embedding;
@@ -39,6 +49,7 @@ static int attach_others(const pycoll_group *group, const pycoll_ticket *tickets
         embedding->members + embedding->first_member[embedding->node_of[group->rank]];
     for (int rank = 0; rank < array->ranks; rank++) {
         const pycoll_ticket *ticket = &tickets[members[rank]];
+        array->processes[rank] = ticket->process;
         if (rank == array->rank || ticket->descriptor < 0) /* its maker has the better errno */
             continue;
         array->mappings[rank] = pycoll_segment_attach(array->bytes, ticket);
@@ -62,9 +73,9 @@ static void warn_once(const pycoll_group *group, size_t bytes, int64_t trouble) 
 static pycoll_status share(pycoll_group *group, pycoll_call call, size_t bytes,
                            pycoll_array **shared) {
     const pycoll_embedding *embedding = group->embedding;
-    const int *first = &embedding->first_member[embedding->node_of[group->rank]];
-    int ranks = first[1] - first[0];
-    pycoll_array *array = calloc(1, sizeof *array + (size_t)ranks * sizeof(char *));
+    int ranks = local_ranks(group);
+    pycoll_array *array =
+        calloc(1, sizeof *array + (size_t)ranks * (sizeof(char *) + sizeof(int32_t)));
     /* After a failure MPI may still use these, so they are then left allocated. */
     struct {
         int64_t trouble;
@@ -78,6 +89,7 @@ static pycoll_status share(pycoll_group *group, pycoll_call call, size_t bytes,
     *array =
         (pycoll_array){.bytes = bytes, .ranks = ranks, .rank = embedding->local_of[group->rank]};
 
+    array->processes = (int32_t *)(array->mappings + ranks);
     pycoll_ticket *own = &round->tickets[group->rank];
     array->mappings[array->rank] = pycoll_segment_create(bytes, own);
     int error = array->mappings[array->rank] ? 0 : errno;
@@ -109,13 +121,17 @@ pycoll_status pycoll_open_mailboxes(pycoll_group *group) {
         return PYCOLL_OK;
     const pycoll_setup *setup = &group->setup;
     pycoll_array *mailboxes = NULL;
-    pycoll_status status = share(
-        group, (pycoll_call){.collective = PYCOLL_CREATE},
-        pycoll_mailbox_bytes(pycoll_most_strands(setup), pycoll_slot_bytes(setup)), &mailboxes);
-    if (status == PYCOLL_OK) {
-        pycoll_free_strands(group); /* they were made without channels */
-        group->mailboxes = mailboxes;
-    }
+    pycoll_status status = share(group, (pycoll_call){.collective = PYCOLL_CREATE},
+                                 pycoll_mailbox_bytes(pycoll_most_strands(setup),
+                                                      local_ranks(group), pycoll_slot_bytes(setup)),
+                                 &mailboxes);
+    if (!mailboxes)
+        return status;
+    pycoll_free_strands(group); /* they were made without channels */
+    group->mailboxes = mailboxes;
+    group->reaches_node = true;
+    for (int rank = 0; rank < mailboxes->ranks; rank++)
+        group->reaches_node &= pycoll_remote_is_reachable(mailboxes->processes[rank]);
     return status;
 }
 

@@ -8,6 +8,7 @@ core_sources += files(
     'log.c',
     'message.c',
     'node.c',
+    'offer.c',
     'progress.c',
     'queue.c',
     'run.c',

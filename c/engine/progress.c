@@ -105,7 +105,8 @@ static bool advance(double now_s) {
 static bool busy(void) {
     for (const pycoll_group *group = pycoll_engine.groups; group; group = group->next)
         if (group->status == PYCOLL_OK &&
-            (group->messages || (group->head && (group->head->call.collective != PYCOLL_CLOSE || group->setup.aggregators > 0))))
+            (group->messages || (group->head && (group->head->call.collective != PYCOLL_CLOSE ||
+                                                 group->setup.aggregators > 0))))
             return true;
     return false;
 }

@@ -27,7 +27,7 @@ static uint64_t signature_count(void) {
 static int tag_of(const pycoll_request *request, bool agreeing) {
     const pycoll_call *call = &request->call;
     uint64_t kind = call->collective << 12 | call->dtype << 8 | call->op << 4 | call->algorithm |
- (uint64_t)agreeing << 16;
+                    (uint64_t)agreeing << 16;
     uint64_t modulus = signature_count() | 1;
     uint64_t sum = request->group->id >> 8;
     sum += (uint64_t)request->sequence * 1000003 + kind * 15485863;
@@ -85,8 +85,7 @@ static pycoll_status start_plan(pycoll_group *group, const pycoll_setup *setup,
     run->unit_bytes[PYCOLL_STAGE] = pycoll_unit_bytes(work, PYCOLL_STAGE);
     run->shared[PYCOLL_IN] = pycoll_array_holding(group, in);
     run->shared[PYCOLL_OUT] = in == out ? run->shared[PYCOLL_IN] : pycoll_array_holding(group, out);
-    run->may_offer = work->collective == PYCOLL_ALLREDUCE &&
-                     (method == PYCOLL_BY_NODE || method == PYCOLL_BY_NODE_AT_ONCE);
+    run->may_offer = method == PYCOLL_BY_NODE || method == PYCOLL_BY_NODE_AT_ONCE;
     return pycoll_start_strands(group, &cached->scratch, in, out);
 }
 

@@ -20,6 +20,7 @@ enum {
 enum {
     PYCOLL_NAME_BYTES = 64,
     PYCOLL_REASON_BYTES = 512,
+    PYCOLL_LEAST_LENT_BYTES = 2048, /* a shorter copy costs less than waiting for its readers */
     PYCOLL_HISTORY = 8,
     PYCOLL_CACHED_SCHEDULES = 16,
     PYCOLL_METHODS = PYCOLL_BY_MPI + 1
@@ -46,7 +47,8 @@ struct pycoll_array {
     size_t bytes; /* of each mapping */
     int ranks, rank;
     bool freed;
-    char *mappings[]; /* by local rank */
+    int32_t *processes; /* by local rank, like the next */
+    char *mappings[];
 };
 
 typedef enum {
@@ -185,6 +187,7 @@ struct pycoll_group {
     pycoll_cached_schedule agreement_schedule, schedules[PYCOLL_CACHED_SCHEDULES];
 
     pycoll_array *mailboxes; /* NULL if the node's ranks talk through MPI */
+    bool reaches_node;       /* the kernel lets this rank copy from and to the node's others */
     pycoll_array *arrays;
     uint32_t arrays_made;
 
@@ -246,7 +249,12 @@ void pycoll_free_strands(pycoll_group *group);
 void pycoll_post_round(pycoll_group *group, pycoll_strand *strand);
 pycoll_status pycoll_finish_round(pycoll_group *group, pycoll_strand *strand);
 
+/* offer.c. */
+bool pycoll_offer(const pycoll_group *group, const pycoll_strand *strand, pycoll_notice *notice);
+pycoll_status pycoll_take_offers(const pycoll_group *group, const pycoll_strand *strand);
+
 /* array.c: shared memory. */
+size_t pycoll_offset_in(const pycoll_array *array, const char *address);
 pycoll_status pycoll_open_mailboxes(pycoll_group *group);
 const pycoll_array *pycoll_array_holding(const pycoll_group *group, const void *address);
 char *pycoll_array_of(const pycoll_group *group, uint32_t id, int local_rank);

@@ -6,8 +6,12 @@
 #include <unistd.h>
 
 static pycoll_call decode(int code, int root, size_t count) {
-    return (pycoll_call){(pycoll_collective)(code >> 12), (pycoll_dtype)(code & 15),
-                         (pycoll_op)(code >> 4 & 15), (pycoll_algorithm)(code >> 8 & 15), root, count};
+    return (pycoll_call){(pycoll_collective)(code >> 12),
+                         (pycoll_dtype)(code & 15),
+                         (pycoll_op)(code >> 4 & 15),
+                         (pycoll_algorithm)(code >> 8 & 15),
+                         root,
+                         count};
 }
 
 int pycoll_allreduce_in_place(pycoll_group *group, int code, void *buffer, size_t count) {

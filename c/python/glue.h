@@ -8,8 +8,8 @@
  * `code` is dtype | op << 4 | algorithm << 8 | collective << 12. */
 int pycoll_allreduce_in_place(pycoll_group *group, int code, void *buffer, size_t count);
 
-/* A reduce_scatter, an allgather or a broadcast. Returns -1, having done nothing, if the root or the
- * counts are wrong, or if the buffers overlap other than in place. */
+/* A reduce_scatter, an allgather or a broadcast. Returns -1, having done nothing, if the root or
+ * the counts are wrong, or if the buffers overlap other than in place. */
 int pycoll_run_plain(pycoll_group *group, int code, int root, const char *in, size_t in_count,
                      char *out, size_t out_count);
 

@@ -1,13 +1,17 @@
 /* A mailbox is a line for the withdrawal flag, then its channels. A channel is a line for the last
- * finished round, then twice a line for a notice and a slot. */
+ * finished round, then twice a line for a notice and a slot, then a tray for each other rank. */
 #include "transport/mailbox.h"
 
-static size_t channel_bytes(size_t slot_bytes) {
-    return PYCOLL_CACHE_LINE + 2 * (PYCOLL_CACHE_LINE + slot_bytes);
+/* Enough for each rank's part of a slot; between two ranks, for all of it. */
+static size_t tray_bytes(int ranks, size_t slot_bytes) {
+    size_t bytes = ranks <= 2 ? slot_bytes : slot_bytes / (size_t)ranks;
+    return (bytes + PYCOLL_CACHE_LINE - 1) / PYCOLL_CACHE_LINE * PYCOLL_CACHE_LINE;
 }
 
-size_t pycoll_mailbox_bytes(int channels, size_t slot_bytes) {
-    return PYCOLL_CACHE_LINE + (size_t)channels * channel_bytes(slot_bytes);
+size_t pycoll_mailbox_bytes(int channels, int ranks, size_t slot_bytes) {
+    size_t channel_bytes = PYCOLL_CACHE_LINE + 2 * (PYCOLL_CACHE_LINE + slot_bytes) +
+                           (size_t)(ranks - 1) * tray_bytes(ranks, slot_bytes);
+    return PYCOLL_CACHE_LINE + (size_t)channels * channel_bytes;
 }
 
 pycoll_channel pycoll_channel_open(char *const *mailboxes, int ranks, int rank, int index,
@@ -15,7 +19,8 @@ pycoll_channel pycoll_channel_open(char *const *mailboxes, int ranks, int rank, 
     return (pycoll_channel){.mailboxes = mailboxes,
                             .ranks = ranks,
                             .rank = rank,
-                            .offset = pycoll_mailbox_bytes(index, slot_bytes),
+                            .offset = pycoll_mailbox_bytes(index, ranks, slot_bytes),
+                            .tray_bytes = tray_bytes(ranks, slot_bytes),
                             .slot_bytes = slot_bytes};
 }
 
@@ -37,7 +42,8 @@ static bool all_reached(pycoll_channel *channel,
     return true;
 }
 
-void pycoll_channel_begin(pycoll_channel *channel) {
+void pycoll_channel_begin(pycoll_channel *channel, bool may_use_trays) {
+    channel->swapped ^= may_use_trays;
     channel->round++;
     channel->waiting_for = 0;
 }

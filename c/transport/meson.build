@@ -1,4 +1,4 @@
-core_sources += files('bind.c', 'flight.c', 'mailbox.c', 'mpi.c', 'segment.c')
+core_sources += files('bind.c', 'flight.c', 'mailbox.c', 'mpi.c', 'remote.c', 'segment.c')
 
 # The adapter once more, for the MPI libraries whose handles are integers.
 core_objects += static_library(

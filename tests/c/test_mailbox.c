@@ -1,5 +1,5 @@
 /* The shared-memory protocol, with threads for ranks. Under ThreadSanitizer this shows that its
- * acquires and releases order every access to slots and to lent memory. */
+ * acquires and releases order every access to slots, trays and lent memory. */
 #include "transport/mailbox.h"
 
 #include <pthread.h>
@@ -28,14 +28,25 @@ static void expect(uint64_t found, uint64_t wanted) {
         failures++;
 }
 
-/* All ranks offer at once; otherwise each delivers in its own way. */
-static pycoll_delivery delivery_of(uint64_t round, int rank) {
-    return round % 7 == 0 ? PYCOLL_OFFERED : (pycoll_delivery)((round / 2 + (uint64_t)rank) % 3);
+static bool may_use_trays(uint64_t round) {
+    return round % 5 != 0;
 }
 
-static uint64_t *data_of(const strand *own, int rank, int *words) {
+/* All ranks offer at once; otherwise each delivers in its own way. */
+static pycoll_delivery delivery_of(uint64_t round, int rank) {
+    pycoll_delivery own = (pycoll_delivery)((round / 3 + (uint64_t)rank) % PYCOLL_OFFERED);
+    if (own == PYCOLL_ON_TRAYS && !may_use_trays(round))
+        own = PYCOLL_SLOTTED;
+    return round % 7 == 0 ? PYCOLL_OFFERED : own;
+}
+
+static uint64_t *data_of(const strand *own, int rank, int reader, int *words) {
     pycoll_notice *notice = pycoll_notice_of(&own->channel, rank);
     *words = notice->delivery == PYCOLL_INLINE ? PYCOLL_INLINE_BYTES / 8 : WORDS;
+    if (notice->delivery == PYCOLL_ON_TRAYS) {
+        *words = rank == reader ? 0 : (int)own->channel.tray_bytes / 8;
+        return (uint64_t *)pycoll_tray(&own->channel, rank, reader);
+    }
     if (notice->delivery == PYCOLL_INLINE)
         return (uint64_t *)notice->data;
     return notice->delivery == PYCOLL_SLOTTED ? (uint64_t *)pycoll_slot_of(&own->channel, rank)
@@ -43,13 +54,15 @@ static uint64_t *data_of(const strand *own, int rank, int *words) {
 }
 
 static void post(strand *own) {
-    pycoll_channel_begin(&own->channel);
+    pycoll_channel_begin(&own->channel, may_use_trays(own->channel.round + 1));
     uint64_t round = own->channel.round;
     pycoll_notice_of(&own->channel, own->rank)->delivery = delivery_of(round, own->rank);
-    int words;
-    uint64_t *data = data_of(own, own->rank, &words);
-    for (int at = 0; at < words; at++)
-        data[at] = word_of(round, own->rank, at);
+    for (int reader = 0; reader < RANKS; reader++) {
+        int words;
+        uint64_t *data = data_of(own, own->rank, reader, &words);
+        for (int at = 0; at < words; at++)
+            data[at] = word_of(round, own->rank, at);
+    }
     pycoll_channel_post(&own->channel);
 }
 
@@ -60,7 +73,7 @@ static void collect(strand *own) {
         sched_yield();
     for (int rank = 0; rank < RANKS; rank++) {
         int words;
-        const uint64_t *data = data_of(own, rank, &words);
+        const uint64_t *data = data_of(own, rank, own->rank, &words);
         for (int at = 0; at < words; at++)
             expect(data[at], word_of(round, rank, at));
         if (delivery == PYCOLL_OFFERED)
@@ -92,7 +105,7 @@ static void *run_rank(void *argument) {
 }
 
 int main(void) {
-    size_t bytes = pycoll_mailbox_bytes(CHANNELS, sizeof lent[0][0]);
+    size_t bytes = pycoll_mailbox_bytes(CHANNELS, RANKS, sizeof lent[0][0]);
     pthread_t threads[RANKS];
     int ranks[RANKS];
     for (int rank = 0; rank < RANKS; rank++)
