@@ -5,7 +5,7 @@ Importing the package does not start MPI; the first call does.
 
 from pkgutil import extend_path
 
-# Python started in a checkout finds this source first, and the extension only where it is installed.
+# Python started in a checkout finds this source first, but the extension where it is installed.
 __path__ = extend_path(__path__, __name__)
 
 from pycoll._collectives import (

@@ -143,7 +143,7 @@ def iallreduce(
 
 
 def reduce(comm: Comm, arr: Any, *, op: Op = "sum", root: int = 0, out: Any = None) -> Any:
-    """Reduce `arr` into `out` (default: in place) on `root` and return it; elsewhere return None."""
+    """Reduce `arr` into `out` (default: in place) on `root` and return it; elsewhere None."""
     return _run(comm, _operation.reduce, arr, op, root, out)
 
 
@@ -168,7 +168,7 @@ def ireduce_scatter(comm: Comm, arr: Any, *, op: Op = "sum", out: Any = None) ->
 
 
 def allgather(comm: Comm, arr: Any, *, out: Any = None) -> Any:
-    """Return all ranks' `arr`, joined along the first axis. `arr` may be this rank's part of `out`."""
+    """Return all ranks' `arr`, joined along the first axis. `arr` may be its own part of `out`."""
     if _ran_plain(comm, _ALLGATHER, "sum", arr, out):
         return out
     return _run(comm, _operation.allgather, arr, out)

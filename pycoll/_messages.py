@@ -56,7 +56,7 @@ def send(comm: Comm, arr: Any, dest: int, *, tag: int = 0) -> None:
 
 
 def recv(comm: Comm, arr: Any, source: int | None = None, *, tag: int = 0) -> Any:
-    """Fill `arr` with a message of its size and dtype from `source` (default: any), and return it."""
+    """Fill `arr` with a message of its size and dtype from `source` (default: any); return it."""
     return irecv(comm, arr, source, tag=tag).wait()
 
 

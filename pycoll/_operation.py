@@ -60,7 +60,7 @@ class Operation:
             self.view = (array, target)
 
     def write_to(self, out: object, like: Array, shape: tuple[int, ...]) -> None:
-        """Put the output in `out`, which may have any shape of the right size, or in a new array."""
+        """Put the output in `out`, of any shape with the right size, or in a new array."""
         if out is None:
             out = np.empty(shape, _arrays.native(like.dtype))
         array = _arrays.writable(out, "out")

@@ -85,7 +85,7 @@ class Request:
             _reap()
 
     def wait(self) -> Any:
-        """Wait for the call, and return what its blocking form returns. Other threads run meanwhile."""
+        """Wait for the call, without the GIL, and return what its blocking form returns."""
         self._call.settle(lib.pycoll_wait, block=True)
         if self._call.error is not None:
             raise self._call.error

@@ -1,4 +1,4 @@
-"""Every collective gives the right answer on every kind of network, with distinct values throughout."""
+"""Every collective gives the right answer on every kind of network."""
 
 import ml_dtypes
 import numpy as np
