@@ -59,7 +59,8 @@ def _dtype_of(tensor: _Tensor, name: str) -> np.dtype[Any]:
 
         return np.dtype(ml_dtypes.bfloat16)
     if tensor.lanes == 1 and tensor.code in _KINDS and tensor.bits % 8 == 0:
-        return np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
+        dtype: np.dtype[Any] = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
+        return dtype
     raise TypeError(
         f"{name} has DLPack type {tensor.code} of {tensor.bits} bits, which pycoll does not know. "
         "Convert it to a float, complex, integer or bool type."

@@ -326,7 +326,7 @@ def with_aggregators(comm: MPI.Intracomm, count: int = 1, **settings: Any) -> Gr
         serves = comm.rank >= comm.size - count
         workers = comm.Split(MPI.UNDEFINED if serves else 0, comm.rank)
     if not serves:
-        return Group.__new__(Group)._adopt(handle, workers, owns_comm=True)
+        return Group.__new__(Group)._adopt(handle, MPI.Intracomm(workers), owns_comm=True)
     status = lib.pycoll_group_serve(handle)
     lib.pycoll_group_free(handle)
     check(status)

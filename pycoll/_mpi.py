@@ -50,7 +50,7 @@ def _bind() -> ModuleType:
         "FLOAT64": MPI.DOUBLE,
     }
     abi = ffi.new("pycoll_mpi_abi *")
-    abi.handle_bytes = MPI._sizeof(MPI.Comm)  # type: ignore[attr-defined]
+    abi.handle_bytes = MPI._sizeof(MPI.Comm)
     abi.request_null = MPI.REQUEST_NULL.handle
     abi.errors_return = MPI.ERRORS_RETURN.handle
     abi.byte = MPI.BYTE.handle

@@ -31,7 +31,7 @@ pycoll_status pycoll_enqueue_detached(pycoll_group *group, pycoll_call call) {
     pycoll_status status = pycoll_enqueue(request);
     if (status != PYCOLL_OK)
         free(request);
-    return status;
+    return status; /* NOLINT(clang-analyzer-unix.Malloc): the queue holds it. */
 }
 
 void pycoll_complete(pycoll_request *request, pycoll_status status) {

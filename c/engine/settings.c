@@ -76,7 +76,7 @@ static pycoll_status check_names(void) {
 /* An empty variable counts as unset. */
 static const char *variable(const char *name) {
     const char *value = getenv(name);
-    return value && value[strspn(value, " \t")] ? value : NULL;
+    return value && strspn(value, " \t") < strlen(value) ? value : NULL;
 }
 
 static pycoll_status blame_variable(const char *name, pycoll_status status) {

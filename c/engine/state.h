@@ -10,8 +10,9 @@
 
 /* A tag is a channel in its low bits. The rest is a signature of the call for a strand, the user's
  * tag for an envelope, and the sender's count of its messages for a payload. */
+enum { PYCOLL_CHANNEL_BITS = 6 };
+
 enum {
-    PYCOLL_CHANNEL_BITS = 6,
     PYCOLL_ENVELOPE_CHANNEL = PYCOLL_MAX_STRANDS,
     PYCOLL_PAYLOAD_CHANNEL,
     PYCOLL_CONTROL_CHANNEL

@@ -53,7 +53,8 @@ static struct {
 
 static const char *resolve(void *library) {
 #define LOOK_UP(name, ...)                                                                         \
-    if (!(*(void **)&found.name = dlsym(library, "MPI_" #name)))                                   \
+    *(void **)&found.name = dlsym(library, "MPI_" #name);                                          \
+    if (!found.name)                                                                               \
         return "MPI_" #name;
     FUNCTIONS(LOOK_UP)
     return NULL;
