@@ -12,8 +12,8 @@ export JOBS_STEPS=${JOBS_STEPS:-100}
 
 mkdir -p "$work"
 export PATH=$work/venv/bin:$PATH
-if [[ -f $work/profile.json ]]; then
-    export PYCOLL_PROFILE=${PYCOLL_PROFILE:-$work/profile.json}
+if [[ -f $work/profile.txt ]]; then
+    export PYCOLL_PROFILE=${PYCOLL_PROFILE:-$work/profile.txt}
 fi
 
 # Where compute nodes reach no package index, set PIP_NO_INDEX and PIP_FIND_LINKS.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from errno import EIO
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +45,7 @@ def load_plan(group: pycoll.Group, path: str | os.PathLike[str]) -> BucketPlan:
         try:
             content = Path(path).read_bytes()
         except OSError as error:
-            errno[0] = error.errno
+            errno[0] = error.errno or EIO
     pycoll.broadcast(group, errno)
     if errno.item():
         raise OSError(errno.item(), os.strerror(errno.item()), os.fspath(path))

@@ -199,7 +199,7 @@ class Reducer:
         step = current.finish()
         if self._allow_unused:
             agreement.wait()
-            for index in np.flatnonzero(has_gradient):
+            for index in np.flatnonzero(has_gradient).tolist():
                 if slots[index].parameter.grad is None:
                     slots[index].parameter.grad = slots[index].view.detach()
         self._round = None

@@ -14,4 +14,4 @@ set -e
 cd "$PJM_O_WORKDIR"
 source jobs/fugaku/env.sh
 unset PYCOLL_PROFILE
-launch pycoll tune -o "$work/profile.json" "$@"
+launch pycoll tune -o "$work/profile.txt" "$@"

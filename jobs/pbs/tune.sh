@@ -11,4 +11,4 @@ set -e
 cd "$PBS_O_WORKDIR"
 source jobs/pbs/env.sh
 unset PYCOLL_PROFILE
-launch pycoll tune -o "$work/profile.json" "$@"
+launch pycoll tune -o "$work/profile.txt" "$@"

@@ -10,4 +10,4 @@
 set -e
 source jobs/slurm/env.sh
 unset PYCOLL_PROFILE
-launch pycoll tune -o "$work/profile.json" "$@"
+launch pycoll tune -o "$work/profile.txt" "$@"
