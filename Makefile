@@ -146,7 +146,7 @@ test-torch-%: build/torch-%/torch.ok FORCE
 
 LINT := $(B)/frameworks/bin
 C_FILES = $(shell find benchmarks c examples tests -name '*.[ch]' -o -name '*.cpp')
-TIDY_FLAGS := -std=c11 -D_GNU_SOURCE -Ic -Ic/include -isystem $(B)/frameworks/include
+TIDY := xargs -P 2 -I {} $(LINT)/clang-tidy --quiet {} -- -std=c11 -D_GNU_SOURCE -Ic -Ic/include
 
 lint: lint-python lint-c
 
@@ -157,7 +157,9 @@ lint-python: $(B)/frameworks/test.ok
 
 lint-c: $(B)/frameworks/test.ok
 	$(LINT)/clang-format --dry-run --Werror $(C_FILES)
-	find c -name '*.c' | xargs -P 2 -I {} $(LINT)/clang-tidy --quiet {} -- $(TIDY_FLAGS)
+	find c -name '*.c' ! -path 'c/sim/*' | $(TIDY) -isystem $(B)/frameworks/include
+	find c/sim c/transport/mpi.c -name '*.c' | $(TIDY) -DPYCOLL_MPI_H -DPYCOLL_SIMULATED \
+		-DSMPI_NO_OVERRIDE_MALLOC -isystem $$(pkg-config --variable=includedir simgrid)/smpi
 
 format: $(B)/frameworks/test.ok
 	$(LINT)/ruff check --fix-only

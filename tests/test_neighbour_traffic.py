@@ -22,7 +22,7 @@ assert np.array_equal(arr, ramp * (2**comm.size - 1))
 """
 
 
-@pytest.mark.parametrize(("algorithm", "fewest_neighbours"), [("ring", 2), ("torus", 3)])
+@pytest.mark.parametrize(("algorithm", "fewest_neighbours"), [("ring", 2), ("torus", 4)])
 def test_data_flows_both_ways_on_one_hop_links_only(tmp_path, algorithm, fewest_neighbours):
     if mpi_name() != "openmpi":
         pytest.skip("only Open MPI counts its traffic")
