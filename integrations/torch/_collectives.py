@@ -91,8 +91,8 @@ def alltoall(
         "alltoall",
         _moved(tensor),
         out=_moved(output),
-        splits=splits or None,
-        out_splits=out_splits or None,
+        splits=list(map(int, splits)) or None,
+        out_splits=list(map(int, out_splits)) or None,
     )
     return [output]
 
