@@ -28,7 +28,8 @@ typedef struct {
     int legs;
     demand leg[PYCOLL_MAX_LEGS][WAYS];
     demand whole;
-    double ends_s; /* the first and the last message, while the core has nothing to do */
+    double elsewhere_s; /* of the links that a rooted call uses away from the root's rows */
+    double ends_s;      /* the first and the last message, while the core has nothing to do */
 } account;
 
 static double core_s(const pycoll_machine *machine, double bytes) {
@@ -60,9 +61,11 @@ static void enter_tiles(account *books, int lane, double twins, double tiles, do
         double step_s = fmax(leg->sends * message_s, (leg->sends + 1) / 2 * message_s + transit_s);
         double rounds = tiles * leg->rounds, link_s = rounds * leg->sharing * wire_s;
         bool both = books->runs[FOLD] && books->runs[SPREAD] && leg->spreads;
-        bool elsewhere = leg->both_ways == 0;
 
-        books->whole.link_s[leg->axis] += link_s * (both || elsewhere ? leg->both_ways : 1);
+        if (!leg->elsewhere)
+            books->whole.link_s[leg->axis] += link_s * (both ? leg->both_ways : 1);
+        else if (leg->axis == 0)
+            books->elsewhere_s += link_s;
         if (at == 0)
             books->ends_s = fmax(books->ends_s, transit_s);
         for (int way = FOLD; way < WAYS; way++) {
@@ -76,8 +79,8 @@ static void enter_tiles(account *books, int lane, double twins, double tiles, do
             sum->core_s += work_s;
             sum->sent_s += sent_s;
             sum->link_s[leg->axis] += link_s;
-            books->whole.core_s += elsewhere ? 0 : work_s;
-            books->whole.sent_s += elsewhere ? 0 : sent_s * (both ? leg->both_ways / 2 : 1);
+            books->whole.core_s += leg->elsewhere ? 0 : work_s;
+            books->whole.sent_s += leg->elsewhere ? 0 : sent_s * (both ? leg->both_ways / 2 : 1);
         }
     }
 }
@@ -94,8 +97,10 @@ static double enter_lane(account *books, int lane, double twins) {
     double split = each > 1 ? window - 1 : 0; /* to start out of step, and end so */
     double chains_s[PYCOLL_MAX_LEGS][WAYS] = {{0}}, chain_s = 0;
 
-    if (split > 0)
-        enter_tiles(books, lane, twins, 2 * split, bytes / 2, chains_s);
+    /* The pieces of the split tiles come in all sizes; three stand for them. */
+    int sizes = (int)fmin(split, 3);
+    for (int size = 1; size <= sizes; size++)
+        enter_tiles(books, lane, twins, 2 * split / sizes, bytes * size / (sizes + 1), chains_s);
     enter_tiles(books, lane, twins, tiles - split, bytes, chains_s);
     for (int at = 0; at < books->legs; at++) {
         for (int way = FOLD; way < WAYS; way++) {
@@ -129,12 +134,14 @@ static double in_step_s(const account *books) {
     return seconds;
 }
 
-/* A few strands cannot keep two resources full at once, so near-ties cost extra: the 4-norm. */
+/* A few strands cannot keep two resources full at once, so near-ties cost extra: the 4-norm. That,
+ * and the time that a strand loses queueing behind others, were fitted to the simulator. */
 static double overlapped_s(const account *books) {
-    double parts[] = {books->whole.chain_s, books->whole.core_s,
-                      network_s(books->setup, &books->whole)};
+    const double queueing = 1.25;
+    double parts[] = {queueing * books->whole.chain_s, books->whole.core_s,
+                      network_s(books->setup, &books->whole), books->elsewhere_s};
     double sum = 0;
-    for (int at = 0; at < 3; at++)
+    for (size_t at = 0; at < sizeof parts / sizeof *parts; at++)
         sum += parts[at] * parts[at] * parts[at] * parts[at];
     return sqrt(sqrt(sum));
 }
@@ -155,8 +162,8 @@ static double across_nodes_s(const pycoll_setup *setup, const pycoll_call *call,
     for (int lane = 0; lane < schedule->lanes / twins; lane++)
         tiles = fmax(tiles, enter_lane(&books, lane, twins));
 
-    double slow_s = in_step_s(&books), fast_s = fmin(slow_s, overlapped_s(&books));
-    return schedule->window == 1 ? slow_s : fast_s + (slow_s - fast_s) / tiles;
+    double slow_s = in_step_s(&books), fast_s = overlapped_s(&books);
+    return schedule->window == 1 ? slow_s : fast_s + fmax(0, slow_s - fast_s) / tiles;
 }
 
 size_t pycoll_bytes_per_unit(const pycoll_setup *setup, const pycoll_call *call,

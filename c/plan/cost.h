@@ -18,6 +18,7 @@ double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
 typedef struct {
     int axis;
     bool spreads;     /* an allreduce also runs it backwards */
+    bool elsewhere;   /* on other nodes and links than the other legs */
     double bytes;     /* in one message */
     double hops;      /* of the longest message */
     double steps;     /* from the first rank's start to the last rank's end */

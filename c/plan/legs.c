@@ -72,7 +72,7 @@ static void rooted_rings(journey *way) {
         add_pipeline(way, axis, bytes, row.length - 1)->sharing =
             way->opposed && !row.closed ? 2 : 1;
         if (turn + 1 < way->grid->axes)
-            add_ring(way, axis, bytes)->both_ways = 0;
+            add_ring(way, axis, bytes)->elsewhere = true;
         bytes /= row.length;
     }
 }

@@ -6,12 +6,13 @@
 
 enum {
     WIDEST_WINDOW = 4,
+    WIDEST_CHUNKED_WINDOW = 16,
+    LANE_BYTES_IN_FLIGHT = 1 << 20,
     EAGER_BACKLOG = 8, /* in messages of the largest eager size */
     SLOT_BYTES_PER_RANK = 32 << 10,
     LARGEST_SLOT_BYTES = 512 << 10,
     SLOT_BYTES_ACROSS_NODES = 128 << 10,
     SHARED_STRANDS = 12, /* each takes two slots per rank of shared memory */
-    AGGREGATOR_WINDOW = 16,
     AGGREGATOR_CHUNK_BYTES = 32 << 10
 };
 
@@ -139,8 +140,7 @@ static double best_chunk_bytes(const pycoll_setup *setup, const pycoll_schedule 
 static void cut(const pycoll_setup *setup, const pycoll_call *call, size_t window, size_t tiles,
                 size_t chunk_bytes, pycoll_schedule *schedule) {
     /* Strands in step all wait for the largest share, so unequal shares need strands out of it. */
-    bool weighted =
-        window > 1 && schedule->method == PYCOLL_BY_TORUS && !pycoll_call_has_root(call);
+    bool weighted = tiles > 1 && schedule->method == PYCOLL_BY_TORUS && !pycoll_call_has_root(call);
     share_lanes(pycoll_grid_of(setup, schedule), pycoll_units(call), weighted, schedule);
     size_t lane_units = 0;
     for (int lane = 0; lane < schedule->lanes; lane++)
@@ -175,13 +175,16 @@ static size_t tiles_in_strand(const pycoll_schedule *schedule) {
     return pycoll_ceil_div(most, schedule->tile * (size_t)schedule->window);
 }
 
-/* Messages of a given size: as many strands as have two tiles each. */
+/* Messages of a given size. A link idles whenever all its strands are held up elsewhere, so short
+ * messages get many strands. */
 static void cut_into_chunks(const pycoll_setup *setup, const pycoll_call *call, size_t widest,
                             size_t chunk_bytes, pycoll_schedule *schedule) {
+    size_t window = pycoll_max(WIDEST_WINDOW, LANE_BYTES_IN_FLIGHT / chunk_bytes);
     cut(setup, call, 1, 1, chunk_bytes, schedule);
-    size_t window = pycoll_min(widest, tiles_in_strand(schedule) / 2);
+    size_t tiles = tiles_in_strand(schedule);
+    window = pycoll_min(pycoll_min(window, WIDEST_CHUNKED_WINDOW), pycoll_min(widest, tiles));
     if (window > 1)
-        cut(setup, call, window, 1, chunk_bytes, schedule);
+        cut(setup, call, window, tiles > window ? 2 : 1, chunk_bytes, schedule);
 }
 
 /* More tiles overlap more, and cost more messages. Real messages never cost less than the model
@@ -220,10 +223,9 @@ void pycoll_tile(const pycoll_setup *setup, const pycoll_call *call, pycoll_sche
     size_t chunk_bytes = setup->chunk_bytes;
     if (chunk_bytes == 0)
         chunk_bytes = aggregates ? AGGREGATOR_CHUNK_BYTES : setup->machine.chunk_bytes;
-    size_t widest = pycoll_min(aggregates ? AGGREGATOR_WINDOW : WIDEST_WINDOW,
-                               (size_t)(pycoll_most_strands(setup) / schedule->lanes));
+    size_t widest = (size_t)(pycoll_most_strands(setup) / schedule->lanes);
     if (chunk_bytes > 0)
         cut_into_chunks(setup, call, widest, chunk_bytes, schedule);
     else
-        cut_cheapest(setup, call, widest, schedule);
+        cut_cheapest(setup, call, pycoll_min(widest, WIDEST_WINDOW), schedule);
 }
