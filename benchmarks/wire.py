@@ -41,7 +41,10 @@ trap '' HUP INT TERM
 read -r _
 folder=$1; shift
 for namespace; do
-    while pids=$(ip netns pids "$namespace") && [ -n "$pids" ]; do kill -KILL $pids; sleep 0.05; done
+    while pids=$(ip netns pids "$namespace") && [ -n "$pids" ]; do
+        kill -KILL $pids
+        sleep 0.05
+    done
 done
 for namespace; do ip netns delete "$namespace"; done
 rm -rf "$folder"

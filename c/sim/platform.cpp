@@ -7,7 +7,6 @@
 #include <simgrid/kernel/routing/NetZoneImpl.hpp>
 #include <simgrid/s4u.hpp>
 
-#include <algorithm>
 #include <fstream>
 #include <string>
 #include <vector>
@@ -39,14 +38,11 @@ class GridZone : public routing::NetZoneImpl {
         file >> count;
         axes.resize(count);
         size_t cells = 1;
-        long ports = 0;
         for (Axis &axis : axes) {
             file >> axis.length >> axis.wraps;
             cells *= axis.length;
-            ports += std::min(axis.length - 1, 2L);
         }
-        /* Interfaces tie all transfers into one slow equation, so leave them out if they suffice. */
-        limited = axes.empty() || interfaces < ports;
+        limited = interfaces > 0;
         entry_s = axes.empty() ? latency_s : latency_s - hop_s;
         links.resize(cells * 2 * axes.size());
 
@@ -55,8 +51,10 @@ class GridZone : public routing::NetZoneImpl {
         for (size_t i = 0; i < count; i++) {
             file >> nodes[i].cell;
             get_iface()->create_host("node" + std::to_string(i), 1.0)->seal();
-            nodes[i].out = new_link(interfaces * link_bytes_per_s, 0);
-            nodes[i].in = new_link(interfaces * link_bytes_per_s, 0);
+            if (limited) {
+                nodes[i].out = new_link(interfaces * link_bytes_per_s, 0);
+                nodes[i].in = new_link(interfaces * link_bytes_per_s, 0);
+            }
             nodes[i].memory = new_link(memory_bytes_per_s, hop_s);
         }
         xbt_assert(file, "the description of the network is incomplete");

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shutil
@@ -14,6 +15,7 @@ from pathlib import Path
 from pycoll._build import build
 from pycoll._cost import Profile
 from pycoll._errors import Error
+from pycoll._plan import planner, traffic
 from pycoll._simulate.network import Network, links_alone, message_settings
 from pycoll._tune.profile import format_profile
 
@@ -72,6 +74,7 @@ class Simulation:
         self.network = Network(topology, ranks)
         self.ranks = self.network.ranks
         machine = (Profile() if profile is None else Profile.load(profile)).figures()
+        machine["mpi_sizes"] = 0  # the library that was measured is not here
         self.machine = links_alone(machine) if network_only else machine
         self._topology = os.path.abspath(topology) if os.path.isfile(topology) else topology
 
@@ -86,7 +89,7 @@ class Simulation:
     def run(
         self, rounds: Sequence[Sequence[Call]], contender: str = "pycoll", algorithm: str = "auto"
     ) -> list[list[float]]:
-        """The seconds of each call. Those of a round start together, and rounds differ in size only."""
+        """The seconds of each call. A round's calls start together; rounds differ only in size."""
         self.validate(rounds, contender)
         driver, platform = _build()
         largest = max(call.moved_bytes for calls in rounds for call in calls)
@@ -101,11 +104,12 @@ class Simulation:
         command += [f"--cfg={key}:{value}" for key, value in settings.items()]
         command += ["pycoll" if contender == "pycoll" else "mpi"]
         command += [str(self.machine["add_bytes_per_s"]), str(hollow_bytes), str(len(rounds))]
+        partners = self._most_partners(rounds, algorithm) if contender == "pycoll" else math.inf
         files = {
             "hosts.txt": self.network.hosts(),
-            "network.txt": self.network.describe(self.machine),
+            "network.txt": self.network.describe(self.machine, partners),
             "calls.txt": self._describe(rounds),
-            "profile.txt": format_profile({**self.machine, "mpi_sizes": 0}),
+            "profile.txt": format_profile(self.machine),
         }
         variables = {
             "PYCOLL_TOPOLOGY": self._topology,
@@ -139,8 +143,8 @@ class Simulation:
         for ranks, collective in groups:
             if collective not in _DRIVER_CODES:
                 raise ValueError(f"cannot simulate {collective!r}. Choose from {COLLECTIVES}.")
-            peers = PEERS.get(collective, ("ompi",))
-            if contender not in ("pycoll", *peers):
+            peers = ("pycoll", *PEERS[collective]) if collective in PEERS else ("ompi",)
+            if contender not in peers:
                 raise ValueError(
                     f"{collective} has no peer {contender!r}. Choose from {', '.join(peers)}."
                 )
@@ -150,6 +154,17 @@ class Simulation:
                 if rank in taken:
                     raise ValueError(f"rank {rank} is listed twice. Groups must be disjoint.")
                 taken.add(rank)
+
+    def _most_partners(self, rounds: Sequence[Sequence[Call]], algorithm: str) -> int:
+        profile, pairs = Profile(**self.machine), []
+        for group, first in enumerate(rounds[0]):
+            ranks = first.ranks
+            plans = planner.Planner(self.network.place(ranks), profile.machine)
+            for calls in rounds:
+                call = planner.Call(calls[group].count, first.collective, algorithm=algorithm)
+                flows = traffic.flows(plans, call, plans.select(call), range(len(ranks)))
+                pairs += [(ranks[source], ranks[target]) for source, target, _ in flows.tolist()]
+        return self.network.most_partners(pairs)
 
     def _describe(self, rounds: Sequence[Sequence[Call]]) -> str:
         """The file that c/sim/driver.c reads."""

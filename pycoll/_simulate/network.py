@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 from pycoll._errors import TopologyError
 from pycoll._plan.planner import Placement
@@ -54,10 +55,24 @@ class Network:
     def hosts(self) -> str:
         return "".join(f"node{self._node_in[cell]}\n" for cell in self._cells)
 
-    def describe(self, machine: Mapping[str, float]) -> str:
+    def place(self, ranks: Sequence[int]) -> Placement:
+        return Placement(self._topology, self.ranks, ranks)
+
+    def most_partners(self, pairs: Iterable[tuple[int, int]]) -> int:
+        """The most nodes that any one node talks to, if these pairs of ranks talk."""
+        nodes = {frozenset((self._cells[one], self._cells[other])) for one, other in pairs}
+        ends = Counter(cell for pair in nodes if len(pair) == 2 for cell in pair)
+        return max(ends.values(), default=0)
+
+    def describe(self, machine: Mapping[str, float], most_partners: float) -> str:
         """The file that c/sim/platform.cpp reads."""
+        ports = sum(min(length - 1, 2) for length, _ in self._axes)
+        interfaces = machine["links_at_once"] if self._axes else 1
+        # Interfaces tie all transfers into one slow equation, so leave them out if they suffice.
+        if self._axes and interfaces >= min(ports, most_partners):
+            interfaces = 0
         latency_s, hop_s = _link_latencies(machine)
-        words = [machine["link_bytes_per_s"], machine["links_at_once"] if self._axes else 1]
+        words = [machine["link_bytes_per_s"], interfaces]
         words += [machine["node_bytes_per_s"], latency_s, hop_s, len(self._axes)]
         words += [int(value) for axis in self._axes for value in axis]
         return "\n".join(map(str, [*words, self.nodes, *self._node_in])) + "\n"
@@ -66,7 +81,7 @@ class Network:
         self, ranks: Sequence[int], collective: str, nbytes: int, machine: Mapping[str, float]
     ) -> float:
         """The least time in which the links among `ranks` can carry a collective."""
-        embedding = Placement(self._topology, self.ranks, ranks).embedding
+        embedding = self.place(ranks).embedding
         if embedding.nodes == 1:
             return 0.0
         # Scattered nodes share no link, but still have only so many interfaces.
