@@ -44,6 +44,6 @@ def format_profile(figures: Mapping[str, float], comments: Iterable[str] = ()) -
         if key.endswith("_sizes"):
             text = ", ".join(map(str, listed_sizes(value)))
         else:
-            text = str(value) if isinstance(value, int) else f"{value:.4g}"
+            text = str(value) if isinstance(value, int) else f"{value:.6g}"
         lines += [f"{f'{key} = {text}':<32} # {meaning}"]
     return "\n".join(lines) + "\n"

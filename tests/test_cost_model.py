@@ -1,0 +1,45 @@
+"""What the cost model chooses. tests/system/test_simulate.py checks its times."""
+
+import pytest
+
+from pycoll._cost import Profile, predict_seconds
+from pycoll._native import ffi, lib
+from pycoll._plan.planner import Call, Placement, Planner, method_name
+
+TOPOLOGIES = ["4x4x4", "3x5x7", "5x4:mesh", "2x9", "tofu:2x1x1x2x3x2", "37"]
+
+
+@pytest.mark.parametrize("topology", TOPOLOGIES)
+def test_auto_is_the_cheapest_and_never_beats_the_links(topology):
+    placement = Placement(topology)
+    floor_s_per_byte = 2 * (placement.nodes - 1) / placement.embedding.links / 6.35e9
+    for nbytes in (8 * 8**step for step in range(10)):
+        auto_s = predict_seconds(topology, None, nbytes)
+        assert auto_s >= nbytes * floor_s_per_byte
+        for algorithm in ("torus", "swing"):
+            assert auto_s <= predict_seconds(topology, None, nbytes, algorithm=algorithm)
+
+
+def test_short_vectors_take_few_steps_and_long_ones_overlap_on_all_links():
+    planner = Planner(Placement("8x8x8"))
+    short, long = planner.select(Call(2)), planner.select(Call(1 << 27))
+    assert (method_name(short), short.lanes) == ("swing (latency)", 1)
+    assert (method_name(long), long.lanes) == ("torus", 6)
+    assert long.window > 1
+
+
+def test_a_node_that_drives_fewer_links_is_slower():
+    two, six = (
+        predict_seconds("4x4x4", None, 1 << 28, profile=Profile(links_at_once=links))
+        for links in (2, 6)
+    )
+    assert two > 2 * six
+
+
+def test_over_tcp_all_links_carry_eager_messages():
+    machine = ffi.new("pycoll_machine *")
+    lib.pycoll_machine_ethernet(machine)
+    schedule = Planner(Placement("4x4"), machine).select(Call(1 << 21))
+    assert (method_name(schedule), schedule.lanes) == ("torus", 4)
+    assert schedule.window > 1
+    assert schedule.tile * 4 / 4 <= machine.eager_bytes  # four bytes each, in four blocks
