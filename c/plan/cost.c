@@ -137,7 +137,8 @@ static double in_step_s(const account *books) {
 /* A few strands cannot keep two resources full at once, so near-ties cost extra: the 4-norm. That,
  * and the time that a strand loses queueing behind others, were fitted to the simulator. */
 static double overlapped_s(const account *books) {
-    const double queueing = 1.25;
+    /* A swinging strand joins another link's queue at every step. */
+    double queueing = books->schedule->method == PYCOLL_BY_SWING_BANDWIDTH ? 1.5 : 1.25;
     double parts[] = {queueing * books->whole.chain_s, books->whole.core_s,
                       network_s(books->setup, &books->whole), books->elsewhere_s};
     double sum = 0;
