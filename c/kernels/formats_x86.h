@@ -9,6 +9,10 @@
 
 #define X86_INLINE static inline __attribute__((always_inline, unused))
 
+#define any_nan_256(x, y) _mm256_movemask_ps(_mm256_cmp_ps(x, y, _CMP_UNORD_Q))
+#define one_nan_256(x)                                                                             \
+    _mm256_blendv_ps(x, _mm256_set1_ps(__builtin_nanf("")), _mm256_cmp_ps(x, x, _CMP_UNORD_Q))
+
 #ifdef __AVX512F__
 typedef float floats __attribute__((vector_size(64)));
 #define widen_halves(in) _mm512_cvtph_ps(_mm256_loadu_si256(in))
@@ -25,9 +29,8 @@ typedef __m512i halves;
 typedef float floats __attribute__((vector_size(32)));
 #define widen_halves(in) _mm256_cvtph_ps(_mm_loadu_si128(in))
 #define round_halves(out, x) _mm_storeu_si128(out, _mm256_cvtps_ph(x, 0))
-#define any_nan(x, y) _mm256_movemask_ps(_mm256_cmp_ps(x, y, _CMP_UNORD_Q))
-#define one_nan(x)                                                                                 \
-    _mm256_blendv_ps(x, _mm256_set1_ps(__builtin_nanf("")), _mm256_cmp_ps(x, x, _CMP_UNORD_Q))
+#define any_nan any_nan_256
+#define one_nan one_nan_256
 #define join_halves(low, high) _mm256_blend_epi16((__m256i)(low), (__m256i)(high), 0xaa)
 #define add_one_above_half(x, y)                                                                   \
     _mm256_sub_epi16(x, _mm256_srai_epi16(_mm256_subs_epu16(y, _mm256_set1_epi16(1)), 15))
@@ -35,11 +38,12 @@ typedef __m256i halves;
 #endif
 
 typedef uint32_t words __attribute__((vector_size(sizeof(floats))));
-typedef floats f16_bulk_number, f16_twin_number, bf16_twin_number;
+typedef floats f16_bulk_number, bf16_twin_number;
+typedef __m256 f16_twin_number;
 enum {
     f16_bulk_lanes = sizeof(floats) / sizeof(float),
-    f16_twin_lanes = 2 * f16_bulk_lanes,
-    bf16_twin_lanes = f16_twin_lanes
+    f16_twin_lanes = 2 * sizeof(__m256) / sizeof(float),
+    bf16_twin_lanes = 2 * f16_bulk_lanes
 };
 
 X86_INLINE floats f16_bulk_load_value(const void *in, size_t i) {
@@ -61,22 +65,19 @@ X86_INLINE void f16_bulk_store_partial(void *out, size_t i, floats x) {
     memcpy((char *)out + 4 * i, &x, sizeof x);
 }
 
-/* NaNs are rare, and one comparison rules them out in two vectors. */
-X86_INLINE void twins_one_nan(floats *x, floats *y) {
-    if (__builtin_expect(any_nan(*x, *y) != 0, 0)) {
-        *x = one_nan(*x);
-        *y = one_nan(*y);
+/* 256 bits under AVX-512 too: Zen 4 converts a quarter more float16 a second that way. */
+X86_INLINE __m256 f16_twin_load(const void *in, size_t i, size_t twin) {
+    return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)((const char *)in + 2 * i) + twin));
+}
+
+X86_INLINE void f16_twin_store(void *out, size_t i, __m256 x, __m256 y) {
+    if (__builtin_expect(any_nan_256(x, y) != 0, 0)) {
+        x = one_nan_256(x);
+        y = one_nan_256(y);
     }
-}
-
-X86_INLINE floats f16_twin_load(const void *in, size_t i, size_t twin) {
-    return f16_bulk_load_value(in, i + twin * f16_bulk_lanes);
-}
-
-X86_INLINE void f16_twin_store(void *out, size_t i, floats x, floats y) {
-    twins_one_nan(&x, &y);
-    round_halves((void *)((char *)out + 2 * i), x);
-    round_halves((void *)((char *)out + 2 * (i + f16_bulk_lanes)), y);
+    __m128i *both = (__m128i *)((char *)out + 2 * i);
+    _mm_storeu_si128(both, _mm256_cvtps_ph(x, 0));
+    _mm_storeu_si128(both + 1, _mm256_cvtps_ph(y, 0));
 }
 
 X86_INLINE floats bf16_twin_load(const void *in, size_t i, size_t twin) {
@@ -87,7 +88,11 @@ X86_INLINE floats bf16_twin_load(const void *in, size_t i, size_t twin) {
 
 /* Round both twins at once, in 16-bit lanes. AVX512-BF16 cannot: it flushes subnormals. */
 X86_INLINE void bf16_twin_store(void *out, size_t i, floats x, floats y) {
-    twins_one_nan(&x, &y);
+    /* NaNs are rare, and one comparison rules them out in two vectors. */
+    if (__builtin_expect(any_nan(x, y) != 0, 0)) {
+        x = one_nan(x);
+        y = one_nan(y);
+    }
     halves kept = join_halves((words)x >> 16, y);
     halves dropped = join_halves(x, (words)y << 16);
     /* With the last kept bit added, a tie is above one half just if it must go up to be even. */

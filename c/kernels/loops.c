@@ -182,23 +182,28 @@ COMPLEX_PRODUCT(prod_c128, f64)
         EACH(bulk, CONVERT_AT, F, CONVERT_AT, __VA_ARGS__)                                         \
     }
 
+#define COMBINE_VALUES(name, F, op)                                                                \
+    static void name(void *out, const void *left, const void *right, size_t count,                 \
+                     pycoll_mean mean) {                                                           \
+        EACH(F##_twin, TWINS_COMBINE_AT, F, COMBINE_AT, op, value, value, value)                   \
+    }
+
+#define SHARE(name, F, op)                                                                         \
+    static void name(void *left, void *right, size_t count, pycoll_mean mean) {                    \
+        EACH(F##_twin, TWINS_SHARE_AT, F, SHARE_AT, op)                                            \
+    }
+
 /* The suffixes spell the forms of the left operand, the right one and the result. */
 #define TWO_FORMS(name, op, F, bulk)                                                               \
-    static void name##_vvv(void *out, const void *left, const void *right, size_t count,           \
-                           pycoll_mean mean){                                                      \
-        EACH(F##_twin, TWINS_COMBINE_AT, F, COMBINE_AT, op, value, value,                          \
-             value)} COMBINE(name##_vvp, F, bulk, op, value, value, partial)                       \
-        COMBINE(name##_pvv, F, bulk, op, partial, value, value)                                    \
-            COMBINE(name##_pvp, F, bulk, op, partial, value, partial)                              \
-                COMBINE(name##_ppv, F, bulk, op, partial, partial, value)                          \
-                    COMBINE(name##_ppp, F, bulk, op, partial, partial, partial)                    \
-                        CONVERT(name##_to_value, F, bulk, op, partial, value)                      \
-                            CONVERT(name##_to_partial, F, bulk, op, value,                         \
-                                    partial) static void name##_share(void *left, void *right,     \
-                                                                      size_t count,                \
-                                                                      pycoll_mean mean) {          \
-        EACH(F##_twin, TWINS_SHARE_AT, F, SHARE_AT, op)                                            \
-    }                                                                                              \
+    COMBINE_VALUES(name##_vvv, F, op)                                                              \
+    COMBINE(name##_vvp, F, bulk, op, value, value, partial)                                        \
+    COMBINE(name##_pvv, F, bulk, op, partial, value, value)                                        \
+    COMBINE(name##_pvp, F, bulk, op, partial, value, partial)                                      \
+    COMBINE(name##_ppv, F, bulk, op, partial, partial, value)                                      \
+    COMBINE(name##_ppp, F, bulk, op, partial, partial, partial)                                    \
+    CONVERT(name##_to_value, F, bulk, op, partial, value)                                          \
+    CONVERT(name##_to_partial, F, bulk, op, value, partial)                                        \
+    SHARE(name##_share, F, op)                                                                     \
     static const pycoll_loops name = {                                                             \
         .first = {{name##_vvv, name##_vvp}, {name##_ppv, name##_ppp}},                             \
         .next = {{name##_pvv, name##_pvp}, {name##_ppv, name##_ppp}},                              \
