@@ -9,12 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Union
 
-import numpy as np
-
-from pycoll import _arrays, _operation
-from pycoll._group import Algorithm, Comm, Group, group_for, groups_in_use
+from pycoll import _operation
+from pycoll._group import Algorithm, Comm, Group, group_for
 from pycoll._native import check, ffi, lib
 from pycoll._operation import Operation
+from pycoll._plain import ALLGATHER, ALLREDUCE, BROADCAST, REDUCE_SCATTER, ran_plain
 from pycoll._request import Request
 
 if TYPE_CHECKING:
@@ -54,62 +53,6 @@ def _start(comm: Comm, describe: Callable[..., Operation], *arguments: object) -
     return Request(handle[0], operation)
 
 
-class _Codes(dict["np.dtype[Any]", int]):
-    """The code of one collective, op and algorithm for each dtype, worked out on first use."""
-
-    def __init__(self, collective: int, op: str = "sum", algorithm: str = "auto") -> None:
-        self.op = op
-        self.code = (
-            _operation.OPS[op] << 4 | _operation.ALGORITHMS[algorithm] << 8 | collective << 12
-        )
-
-    def __missing__(self, dtype: np.dtype[Any]) -> int:
-        code = _arrays.code_of(dtype)
-        if code is None or not dtype.isnative or self.op not in _operation.OPS_FOR[code]:
-            raise KeyError(dtype)
-        return self.setdefault(dtype, self.code | code)
-
-
-# A short call takes about a microsecond, and checking its arguments in Python several more. So for
-# plain arrays, tables and the buffer protocol do the checking. If they raise one of these, nothing
-# has happened yet, and the general way copes or explains.
-_NOT_PLAIN = (AttributeError, BufferError, KeyError, OverflowError, TypeError, ValueError)
-_ALLREDUCE: dict[object, dict[object, _Codes]] = {
-    algorithm: {op: _Codes(lib.PYCOLL_ALLREDUCE, op, algorithm) for op in _operation.OPS}
-    for algorithm in _operation.ALGORITHMS
-}
-_REDUCE_SCATTER = {op: _Codes(lib.PYCOLL_REDUCE_SCATTER, op) for op in _operation.OPS}
-_ALLGATHER = {"sum": _Codes(lib.PYCOLL_ALLGATHER)}
-_BROADCAST = {"sum": _Codes(lib.PYCOLL_BROADCAST)}
-_BYTES = ffi.typeof("char[]")
-_allreduce_in_place = lib.pycoll_allreduce_in_place
-_run_plain = lib.pycoll_run_plain
-_from_buffer = ffi.from_buffer
-_ndarray = np.ndarray
-
-
-def _ran_plain(comm: Any, codes: Any, op: object, arr: Any, out: Any, root: int = 0) -> bool:
-    if type(arr) is not _ndarray or type(out) is not _ndarray or arr.dtype != out.dtype:
-        return False
-    try:
-        target = _from_buffer(_BYTES, out, True)
-        status = _run_plain(
-            (comm if type(comm) is Group else groups_in_use[comm.handle])._handle,
-            codes[op][arr.dtype],
-            root,
-            target if arr is out else _from_buffer(_BYTES, arr),
-            arr.size,
-            target,
-            out.size,
-        )
-    except _NOT_PLAIN:
-        return False
-    if status > 0:
-        _operation.keep_forever((arr, out))
-        check(status)
-    return bool(status == 0)
-
-
 def allreduce(
     comm: Comm, arr: Any, *, op: Op = "sum", out: Any = None, algorithm: Algorithm = "auto"
 ) -> Any:
@@ -117,21 +60,9 @@ def allreduce(
 
     All ranks end with the same bits.
     """
-    if out is None and type(arr) is _ndarray:
-        try:
-            status = _allreduce_in_place(
-                (comm if type(comm) is Group else groups_in_use[comm.handle])._handle,  # type: ignore[union-attr]
-                _ALLREDUCE[algorithm][op][arr.dtype],
-                _from_buffer(_BYTES, arr, True),
-                arr.size,
-            )
-        except _NOT_PLAIN:
-            pass
-        else:
-            if status:
-                _operation.keep_forever(arr)
-                check(status)
-            return arr
+    result = arr if out is None else out
+    if ran_plain(comm, ALLREDUCE, algorithm, op, arr, result, 0):
+        return result
     return _run(comm, _operation.allreduce, arr, op, out, algorithm)
 
 
@@ -157,7 +88,7 @@ def reduce_scatter(comm: Comm, arr: Any, *, op: Op = "sum", out: Any = None) -> 
 
     `out` may be that very part of `arr`.
     """
-    if _ran_plain(comm, _REDUCE_SCATTER, op, arr, out):
+    if ran_plain(comm, REDUCE_SCATTER, "auto", op, arr, out, 0):
         return out
     return _run(comm, _operation.reduce_scatter, arr, op, out)
 
@@ -169,7 +100,7 @@ def ireduce_scatter(comm: Comm, arr: Any, *, op: Op = "sum", out: Any = None) ->
 
 def allgather(comm: Comm, arr: Any, *, out: Any = None) -> Any:
     """Return all ranks' `arr`, joined along the first axis. `arr` may be its own part of `out`."""
-    if _ran_plain(comm, _ALLGATHER, "sum", arr, out):
+    if ran_plain(comm, ALLGATHER, "auto", "sum", arr, out, 0):
         return out
     return _run(comm, _operation.allgather, arr, out)
 
@@ -181,7 +112,7 @@ def iallgather(comm: Comm, arr: Any, *, out: Any = None) -> Request:
 
 def broadcast(comm: Comm, arr: Any, *, root: int = 0) -> Any:
     """Fill `arr` with that of `root`, and return it."""
-    if type(root) is int and _ran_plain(comm, _BROADCAST, "sum", arr, arr, root):
+    if ran_plain(comm, BROADCAST, "auto", "sum", arr, arr, root):
         return arr
     return _run(comm, _operation.broadcast, arr, root)
 

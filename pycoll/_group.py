@@ -177,6 +177,7 @@ class Group:
 
     def _adopt(self, handle: Any, comm: MPI.Intracomm, *, owns_comm: bool) -> Group:
         self._handle = handle
+        self._address = int(ffi.cast("uintptr_t", handle))  # the same, for c/python/plain.c
         self._comm = comm
         with _mpi.locked():
             self._rank, self._size = comm.Get_rank(), comm.Get_size()
@@ -247,7 +248,7 @@ class Group:
 
         Only a group with aggregators waits here, for its other workers.
         """
-        handle, self._handle = self._handle, None
+        handle, self._handle, self._address = self._handle, None, 0
         try:
             if handle is not None and lib.pycoll_group_setup(handle).aggregators:
                 check(lib.pycoll_dismiss_aggregators(handle, True))

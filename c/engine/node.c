@@ -56,6 +56,7 @@ void pycoll_post_round(pycoll_group *group, pycoll_strand *strand) {
     if (!(group->run.may_offer && pycoll_offer(group, strand, notice)) &&
         !lend(group, strand, notice))
         notice->delivery = copy_in(group, strand, notice);
+    strand->delivery = notice->delivery;
     notice->signature = group->run.signature;
     pycoll_channel_post(&strand->channel);
     group->run.may_offer = false;
@@ -97,12 +98,13 @@ pycoll_status pycoll_finish_round(pycoll_group *group, pycoll_strand *strand) {
     int offers = 0, loans = 0;
     for (int rank = 0; rank < channel->ranks; rank++) {
         const pycoll_notice *notice = pycoll_notice_of(channel, rank);
-        if (notice->signature != group->run.signature) {
+        if (rank != channel->rank && notice->signature != group->run.signature) {
             group->watch.suspects = true;
             return PYCOLL_PENDING;
         }
-        offers += notice->delivery == PYCOLL_OFFERED;
-        loans += notice->delivery >= PYCOLL_LENT;
+        pycoll_delivery delivery = rank == channel->rank ? strand->delivery : notice->delivery;
+        offers += delivery == PYCOLL_OFFERED;
+        loans += delivery >= PYCOLL_LENT;
     }
     if (loans > 0 && lender_withdrew(channel))
         return PYCOLL_PENDING;
@@ -122,9 +124,8 @@ pycoll_status pycoll_finish_round(pycoll_group *group, pycoll_strand *strand) {
     if (loans > 0 && lender_withdrew(channel))
         return PYCOLL_PENDING;
 
-    bool lent = loans > 0 && pycoll_notice_of(channel, channel->rank)->delivery >= PYCOLL_LENT;
     if (loans > 0)
         pycoll_channel_finish(channel);
-    strand->state = lent ? PYCOLL_LENDING : PYCOLL_READY;
+    strand->state = strand->delivery >= PYCOLL_LENT ? PYCOLL_LENDING : PYCOLL_READY;
     return PYCOLL_OK;
 }

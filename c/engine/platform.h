@@ -30,6 +30,14 @@ static inline void pycoll_copy(void *to, const void *from, size_t bytes) {
 }
 #endif
 
+static inline void pycoll_pause(void) {
+#ifdef __x86_64__
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("yield");
+#endif
+}
+
 static inline double pycoll_now(void) {
     struct timespec now = {0, 0};
     if (!pycoll_simulated)

@@ -133,17 +133,9 @@ static void nap(double seconds) {
     nanosleep(&span, NULL);
 }
 
-static void pause_briefly(void) {
-#ifdef __x86_64__
-    __builtin_ia32_pause();
-#elif defined(__aarch64__)
-    __asm__ volatile("yield");
-#endif
-}
-
 /* Let time pass without the lock, after `idle_s` in which nothing moved. */
 static void rest(double idle_s, double now_s) {
-    static _Thread_local bool core_is_shared;
+    bool core_is_shared = pycoll_engine.core_is_shared;
     bool sleeps = idle_s > YIELD_S && !any_group(moves_long_messages);
     pycoll_unlock();
     if (sleeps) {
@@ -152,9 +144,10 @@ static void rest(double idle_s, double now_s) {
         sched_yield();
         core_is_shared = pycoll_now() - now_s > SPIN_S;
     } else {
-        pause_briefly();
+        pycoll_pause();
     }
     lock_after_others();
+    pycoll_engine.core_is_shared = core_is_shared;
 }
 
 static bool interrupted(void) {

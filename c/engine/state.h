@@ -66,6 +66,7 @@ typedef struct {
     char *buffer[PYCOLL_BUFFERS], *inbox;
     const void **sources; /* where the data of each of the step's receives is */
     pycoll_channel channel;
+    pycoll_delivery delivery; /* this rank's, since its notice is soon in another core's cache */
     pycoll_step step;
     pycoll_cursor cursor;
 } pycoll_strand;
@@ -220,6 +221,7 @@ typedef struct {
     atomic_int contenders; /* threads that wait for the lock */
     const char *leaving;   /* how this process is ending, once it is */
     bool serving;
+    bool core_is_shared; /* the last yield let something else run, so spinning is a waste */
     double next_tick_s;
 } pycoll_engine_state;
 

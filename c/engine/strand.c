@@ -4,6 +4,8 @@
 /* Steps that need no waiting, after which the other strands and groups get a turn. */
 enum { STEPS_PER_TURN = 64 };
 
+enum { PAUSES = 64 };
+
 /* After folding this much, more messages may have arrived, and more urgent ones. */
 enum { LONG_FOLD_BYTES = 8 << 10 };
 
@@ -135,6 +137,18 @@ void pycoll_apply_step(const pycoll_run_state *run, pycoll_strand *strand) {
     }
 }
 
+/* Ranks in step answer within a few pauses, sooner than the engine could come round again. */
+static bool soon(bool (*ready)(pycoll_channel *), const pycoll_group *group, pycoll_strand *strand,
+                 bool fresh) {
+    int pauses = fresh && group->run.strands == 1 && !pycoll_engine.core_is_shared ? PAUSES : 0;
+    while (!ready(&strand->channel)) {
+        if (pauses-- == 0)
+            return false;
+        pycoll_pause();
+    }
+    return true;
+}
+
 static pycoll_status advance_strand(pycoll_group *group, pycoll_strand *strand) {
     pycoll_status status = PYCOLL_OK;
     for (int steps = 0; steps < STEPS_PER_TURN && status == PYCOLL_OK; group->steps++) {
@@ -157,14 +171,14 @@ static pycoll_status advance_strand(pycoll_group *group, pycoll_strand *strand) 
             strand->state = PYCOLL_READY;
             break;
         case PYCOLL_IN_ROUND:
-            if (!pycoll_channel_all_posted(&strand->channel))
+            if (!soon(pycoll_channel_all_posted, group, strand, steps > 0))
                 return PYCOLL_OK;
             status = pycoll_finish_round(group, strand);
             if (status == PYCOLL_PENDING)
                 return PYCOLL_OK;
             break;
         case PYCOLL_LENDING:
-            if (!pycoll_channel_all_finished(&strand->channel))
+            if (!soon(pycoll_channel_all_finished, group, strand, steps > 0))
                 return PYCOLL_OK;
             strand->state = PYCOLL_READY;
             break;

@@ -39,7 +39,7 @@ typedef __m256i halves;
 
 typedef uint32_t words __attribute__((vector_size(sizeof(floats))));
 typedef floats f16_bulk_number, bf16_twin_number;
-typedef __m256 f16_twin_number;
+typedef float f16_twin_number __attribute__((vector_size(32)));
 enum {
     f16_bulk_lanes = sizeof(floats) / sizeof(float),
     f16_twin_lanes = 2 * sizeof(__m256) / sizeof(float),
@@ -66,11 +66,11 @@ X86_INLINE void f16_bulk_store_partial(void *out, size_t i, floats x) {
 }
 
 /* 256 bits under AVX-512 too: Zen 4 converts a quarter more float16 a second that way. */
-X86_INLINE __m256 f16_twin_load(const void *in, size_t i, size_t twin) {
+X86_INLINE f16_twin_number f16_twin_load(const void *in, size_t i, size_t twin) {
     return _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)((const char *)in + 2 * i) + twin));
 }
 
-X86_INLINE void f16_twin_store(void *out, size_t i, __m256 x, __m256 y) {
+X86_INLINE void f16_twin_store(void *out, size_t i, f16_twin_number x, f16_twin_number y) {
     if (__builtin_expect(any_nan_256(x, y) != 0, 0)) {
         x = one_nan_256(x);
         y = one_nan_256(y);

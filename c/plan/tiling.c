@@ -9,7 +9,7 @@ enum {
     WIDEST_CHUNKED_WINDOW = 16,
     LANE_BYTES_IN_FLIGHT = 1 << 20,
     EAGER_BACKLOG = 8, /* in messages of the largest eager size */
-    SLOT_BYTES_PER_RANK = 32 << 10,
+    SLOT_BYTES_PER_RANK = 64 << 10,
     LARGEST_SLOT_BYTES = 512 << 10,
     SLOT_BYTES_ACROSS_NODES = 128 << 10,
     SHARED_STRANDS = 12, /* each takes two slots per rank of shared memory */

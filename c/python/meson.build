@@ -21,10 +21,20 @@ binding_source = custom_target(
     command: [python, files('generate.py'), '@OUTPUT@', '@INPUT@'],
 )
 
+glue = static_library(
+    'glue',
+    'exit.c',
+    'plain.c',
+    include_directories: core_include,
+    dependencies: python.dependency(),
+    gnu_symbol_visibility: 'hidden',
+    pic: true,
+)
+
 extension = python.extension_module(
     '_core',
     binding_source,
-    'glue.c',
+    objects: glue.extract_all_objects(recursive: false),
     dependencies: core_dep,
     c_args: '-w',  # cffi's code, not ours
     override_options: ['optimization=1'],
