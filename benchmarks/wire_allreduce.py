@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -23,18 +22,15 @@ FORCED = {3: "recursive doubling", 4: "ring", 5: "segmented ring", 6: "Rabenseif
 OURS, LARGE = "pycoll", "pycoll, 512 KiB messages"
 
 
-def median_seconds(call: Callable[[], object], repeats: int) -> float:
-    """From a barrier to the last rank's return. All ranks read one clock."""
+def seconds_of(call: Callable[[], object]) -> float:
+    """From the first rank's start to the last rank's return. All ranks read one clock."""
     from mpi4py import MPI
 
-    times = []
-    for _ in range(repeats):
-        MPI.COMM_WORLD.Barrier()
-        start = time.monotonic()
-        call()
-        starts, ends = zip(*MPI.COMM_WORLD.allgather((start, time.monotonic())))
-        times.append(max(ends) - min(starts))
-    return statistics.median(times)
+    MPI.COMM_WORLD.Barrier()
+    start = time.monotonic()
+    call()
+    starts, ends = zip(*MPI.COMM_WORLD.allgather((start, time.monotonic())))
+    return max(ends) - min(starts)
 
 
 def time_allreduce(contender: str, nbytes: int, repeats: int) -> dict[str, float]:
@@ -45,18 +41,17 @@ def time_allreduce(contender: str, nbytes: int, repeats: int) -> dict[str, float
     comm = MPI.COMM_WORLD
     ramp = np.arange(nbytes // 4, dtype=np.float32) % 251
     mine, total = ramp + comm.rank, np.empty_like(ramp)
-    reducers = {"mpi": lambda count: comm.Allreduce(mine[:count], total[:count])}
+    reducers = {"mpi": lambda: comm.Allreduce(mine, total)}
     if contender == OURS:
         large = pycoll.Group(comm, chunk_bytes=512 << 10, algorithm="torus")
         reducers = {
-            OURS: lambda count: pycoll.allreduce(comm, mine[:count], out=total[:count]),
-            LARGE: lambda count: pycoll.allreduce(large, mine[:count], out=total[:count]),
+            OURS: lambda: pycoll.allreduce(comm, mine, out=total),
+            LARGE: lambda: pycoll.allreduce(large, mine, out=total),
         }
     seconds = {}
     for name, reduce in reducers.items():
-        reduce(ramp.size // 8)  # opens the connections, and their windows
-        total[:] = 0
-        seconds[name] = median_seconds(lambda reduce=reduce: reduce(ramp.size), repeats)
+        # The first call also opens the connections and TCP's windows, and so is never the best.
+        seconds[name] = min(seconds_of(reduce) for _ in range(repeats))
         np.testing.assert_array_equal(total, ramp * comm.size + sum(range(comm.size)))
     return seconds
 
@@ -78,13 +73,16 @@ def time_overlap(nbytes: int, repeats: int) -> dict[str, float]:
         work(passes)
         request.wait()
 
-    pycoll.allreduce(comm, vector)
-    alone_s = median_seconds(lambda: pycoll.allreduce(comm, vector), repeats)
+    calls = {
+        "iallreduce": lambda: pycoll.iallreduce(comm, vector).wait(),
+        "NumPy work": lambda: work(passes),
+        "both": both,
+    }
     passes = 200
-    for _ in range(2):
-        passes = round(passes * alone_s / median_seconds(lambda n=passes: work(n), 1))
-    work_s = median_seconds(lambda: work(passes), repeats)
-    return {"iallreduce": alone_s, "NumPy work": work_s, "both": median_seconds(both, repeats)}
+    alone_s = min(seconds_of(calls["iallreduce"]) for _ in range(2))
+    passes = round(passes * alone_s / min(seconds_of(calls["NumPy work"]) for _ in range(5)))
+    rounds = [{name: seconds_of(call) for name, call in calls.items()} for _ in range(repeats)]
+    return {name: min(times[name] for times in rounds) for name in calls}
 
 
 def launch(testbed: Testbed, contender: str, **options: object) -> dict[str, float]:
@@ -130,7 +128,7 @@ def main() -> int:
     parser.add_argument("--bytes", type=size, default="8MiB")
     parser.add_argument("--mbit", type=float, default=40)
     parser.add_argument("--mtu", type=int, default=9000)
-    parser.add_argument("--repeats", type=positive_int, default=3)
+    parser.add_argument("--repeats", type=positive_int, default=3, help="the best call counts")
     parser.add_argument("--as-rank", help=argparse.SUPPRESS)
     args = parser.parse_args()
 

@@ -148,7 +148,9 @@ class Tuner:
         figures, seconds = self.findings.figures, self.findings.chunk_seconds
         nbytes = min(self._max_bytes, int(2 * LONGEST_CALL_S * figures["link_bytes_per_s"]))
         eager = int(figures["eager_bytes"]) // 256 * 256
-        trials = sorted({0, *CHUNK_BYTES, eager if eager >= 4096 else 0})
+        # A size just above the limit would pass for eager whenever the tiles come out smaller.
+        trials = [0, *([eager] if eager >= 4096 else [])]
+        trials += [chunk_bytes for chunk_bytes in CHUNK_BYTES if chunk_bytes >= 2 * eager]
         for chunk_bytes in (trial for trial in trials if 8 * trial <= nbytes):
             self._progress(f"trying chunk_bytes = {chunk_bytes}")
             with self._group({**figures, "chunk_bytes": chunk_bytes}) as group:
