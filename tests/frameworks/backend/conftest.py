@@ -4,6 +4,9 @@ import pytest
 
 from harness import require
 
+# torch 2.1 destroys a gloo group with the GIL held, and hangs if gloo's threads still need it.
+_kept_groups = []
+
 
 @pytest.fixture(autouse=True)
 def _needs_torch():
@@ -28,6 +31,11 @@ def idle_dist(torch, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     yield torch.distributed
     if torch.distributed.is_initialized():
+        _kept_groups.extend(
+            group
+            for group, (backend, _) in torch.distributed.distributed_c10d._pg_map.items()
+            if backend == "gloo"
+        )
         torch.distributed.destroy_process_group()
 
 

@@ -36,6 +36,8 @@ def test_sparse_mismatch(torch, dist, rank):
 
 @pytest.mark.parametrize("flaw", ["device", "freed", "list"])
 def test_a_rejected_argument_reaches_the_other_ranks(torch, dist, rank, flaw):
+    if flaw == "freed" and torch.__version__ < "2.4":
+        pytest.skip("an older torch may print the arguments of a failed call, freed or not")
     tensor, gathered = torch.ones(4), [torch.empty(4) for _ in range(4)]
     if rank == 1 and flaw == "device":
         tensor = tensor.to("meta")
