@@ -15,7 +15,10 @@ def map_arguments(row: Row) -> list[str] | None:
     if not row.allocation.sides or layout.ranks == layout.dp:
         return None
     degrees = ["--tp", str(layout.tp), "--pp", str(layout.pp), "--dp", str(layout.dp)]
-    return ["--topology", row.allocation.topology, *degrees, "-o", _PLACEMENT]
+    words = ["--topology", row.allocation.topology, *degrees]
+    if row.machine.scheduler == "fugaku":  # other formats need the names of the job's hosts
+        words += ["-o", _PLACEMENT]
+    return words
 
 
 def job_arguments(row: Row) -> list[str]:

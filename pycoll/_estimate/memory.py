@@ -12,6 +12,8 @@ from pycoll._estimate.shapes import ITEM_BYTES
 from pycoll._estimate.stages import HEAP_BLOCK_BYTES, Stage, distinct_stages
 from pycoll._estimate.work import Work
 
+FRAMEWORK_BYTES = 130 << 20  # DeepSpeed, Megatron and transformers, which the probe does not load
+
 # Freed heap blocks leave holes that stay resident. These shares were measured with glibc 2.36.
 _HOLES_PER_ACTIVATION = 0.5
 _HOLES_PER_GRADIENT = {"ddp": 0.8, "zero1": 1.3, "zero2": 2.0, "zero3": 1.3, "megatron": 0.3}

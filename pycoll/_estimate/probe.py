@@ -114,11 +114,15 @@ def describe_node(ranks: Ranks) -> Node:
     return first
 
 
+def finish_loading() -> None:
+    """torch imports much of itself at an optimizer's first step."""
+    _optimizer([torch.zeros(1, requires_grad=True)]).step()
+
+
 def new_probe(ranks: Ranks) -> Probe:
     toy = reference.Layer(_TOY)
     x = torch.ones(1, _TOY.sequence, _TOY.hidden, requires_grad=True)
     toy(x).sum().backward()
-    torch.optim.AdamW(toy.parameters()).step()
     resident = _proc_field("/proc/self/status", "VmRSS") or "0"
     source, target = torch.ones(_SWEEP_BYTES // 4), torch.ones(_SWEEP_BYTES // 4)
 
@@ -296,6 +300,12 @@ def saved_sizes(model: Any, loss_of: Callable[[Any], Any]) -> list[int]:
 def _optimizer(parameters: Iterable[Any]) -> Any:
     # Learning the one batch would shrink the gradients to denormals, which are slow.
     return torch.optim.AdamW(parameters, lr=1e-9)
+
+
+def waited_for_core_s() -> float:
+    """How long this thread has been ready to run while something else had its core."""
+    path = Path("/proc/thread-self/schedstat")
+    return int(path.read_text().split()[1]) * 1e-9 if path.exists() else 0.0
 
 
 def available_bytes() -> int | None:

@@ -14,6 +14,7 @@ from pycoll._estimate.probe_file import Probe, load_probe
 from pycoll._estimate.shapes import Shape
 
 _USUAL_TP = (1, 2, 4, 8)
+_CROWDED = 0.1
 
 
 def shapes_needed(
@@ -40,7 +41,6 @@ class Prober:
 
     def __init__(self, path: Path, ranks: probe.Ranks) -> None:
         self._path, self._ranks = path, ranks
-        self._clock_s = time.perf_counter()
         if not path.parent.is_dir():
             raise ValueError(f"{path.parent} is not a folder. Create it first.")
         stored: Probe | None = ranks.gather(load_probe(path) if path.is_file() else None)[0]
@@ -50,6 +50,8 @@ class Prober:
                 f"{path} was measured on {stored.node}, and this is {node}. "
                 "Choose another file, or delete that one."
             )
+        probe.finish_loading()
+        self._clock_s, self._waited_s = time.perf_counter(), probe.waited_for_core_s()
         self.probe = stored or probe.new_probe(ranks)
 
     def add_shapes(self, shapes: Sequence[Shape]) -> None:
@@ -93,9 +95,16 @@ class Prober:
 
     def _record(self, label: str, seconds: float, spread: float) -> None:
         self._say(f"{label}: {format_seconds(seconds)} forward and backward, spread {spread:.0%}")
-        now_s = time.perf_counter()
-        self.probe.seconds += now_s - self._clock_s
-        self._clock_s = now_s
+        now_s, waited_s = time.perf_counter(), probe.waited_for_core_s()
+        spent_s, lost_s = now_s - self._clock_s, waited_s - self._waited_s
+        lost = max(self._ranks.gather(lost_s / max(spent_s, probe.GLANCE_S)))
+        if lost > _CROWDED:
+            self._say(
+                f"Warning: a rank waited for its core {lost:.0%} of the time, so these timings are "
+                f"too long. Delete {self._path} and probe an idle node with enough cores."
+            )
+        self.probe.seconds += spent_s
+        self._clock_s, self._waited_s = now_s, waited_s
         if self._ranks.rank == 0:
             write_atomically(self._path, self.probe.to_json())
 

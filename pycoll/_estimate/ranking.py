@@ -217,7 +217,8 @@ def predict(model: Transformer | OwnModel, machine: Machine, layout: Layout) -> 
 
 
 def _node_bytes(machine: Machine, work: Work, layout: Layout) -> float:
-    return machine.ranks_per_node * (memory.peak_bytes(work, layout) + work.runtime_bytes)
+    libraries = work.runtime_bytes + memory.FRAMEWORK_BYTES
+    return machine.ranks_per_node * (memory.peak_bytes(work, layout) + libraries)
 
 
 def _row(
