@@ -27,8 +27,9 @@ class Topology:
     """
 
     __module__ = "pycoll"
-    __slots__ = ("_handle",)
+    __slots__ = ("_handle", "_source")
     _handle: Any  # pycoll_topology *
+    _source: tuple[Any, tuple[str]] | None  # the call that makes it again; None for a group's
 
     def __init__(self, shape: int | Iterable[int], wrap: bool | Iterable[bool] = True) -> None:
         lengths = _lengths(shape)
@@ -38,6 +39,7 @@ class Topology:
             self._handle = _make(lib.pycoll_topology_from_shape, len(lengths), clamped, flags)
         except TopologyError as error:
             raise TopologyError(f"shape {tuple(lengths)}: {error}") from None
+        self._source = (Topology.parse, (str(self),))
 
     @classmethod
     def parse(cls, text: str) -> Topology:
@@ -46,25 +48,33 @@ class Topology:
             raise TypeError(
                 f"text is {text!r}. Pass a string such as '4x4', or call Topology(shape)."
             )
-        return cls._own(_make(lib.pycoll_topology_parse, _encode(text)))
+        topology = cls._own(_make(lib.pycoll_topology_parse, _encode(text)))
+        topology._source = (cls.parse, (str(topology),))
+        return topology
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Topology:
         """Read a table of ranks and coordinates, or a rank map of one `(x,y,z)` for each rank."""
-        return cls._own(_make(lib.pycoll_topology_from_file, _encode(path), True))
+        topology = cls._own(_make(lib.pycoll_topology_from_file, _encode(path), True))
+        topology._source = (cls.from_file, (os.fsdecode(path),))
+        return topology
 
     @classmethod
     def _own(cls, handle: Any) -> Topology:
         topology = object.__new__(cls)
         topology._handle = handle
+        topology._source = None
         return topology
 
     def __str__(self) -> str:
-        """The text that `parse` and PYCOLL_TOPOLOGY take."""
+        """The shape or path that it came from."""
         return os.fsdecode(ffi.string(lib.pycoll_topology_name(self._handle)))
 
     def __repr__(self) -> str:
-        return f"Topology.parse({str(self)!r})"
+        if self._source is None:
+            return f"<Topology of {lib.pycoll_topology_ranks(self._handle)} ranks on {self}>"
+        make, (text,) = self._source
+        return f"Topology.{make.__name__}({text!r})"
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Topology):
@@ -75,7 +85,12 @@ class Topology:
         return hash(lib.pycoll_topology_hash(self._handle))
 
     def __reduce__(self) -> tuple[Any, tuple[str]]:
-        return type(self).parse, (str(self),)
+        if self._source is None:
+            raise TypeError(f"cannot pickle {self!r}. Pass on the text or path that it came from.")
+        return self._source
+
+    def __copy__(self) -> Topology:
+        return self
 
     def __deepcopy__(self, memo: object) -> Topology:
         return self

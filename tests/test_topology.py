@@ -8,9 +8,8 @@ import numpy as np
 import pytest
 from jobs_like_fugaku import job_3d, write_job
 
-from pycoll._errors import TopologyError
+from pycoll import Topology, TopologyError
 from pycoll._native import check, ffi, lib
-from pycoll._topology import Topology
 
 HEADER = ["rank", "x", "y", "z", "a", "b", "c"]
 ROWS = [[0, 23, 5, 1, 0, 0, 0], [1, 0, 5, 1, 0, 0, 0], [2, 0, 12, 1, 1, 2, 1]]
@@ -66,6 +65,13 @@ def test_text_and_constructor_agree(text, topology, canonical):
     assert hash(parsed) == hash(topology)
     assert repr(parsed) == f"Topology.parse({canonical!r})"
     assert pickle.loads(pickle.dumps(parsed)) == copy.deepcopy(parsed) == topology
+
+
+def test_a_selection_of_ranks_does_not_pass_for_the_whole():
+    placed = place(Topology((2, 2)), 8)
+    assert repr(placed) == "<Topology of 8 ranks on 2x2>"
+    with pytest.raises(TypeError, match="cannot pickle"):
+        pickle.dumps(placed)
 
 
 def test_different_networks_differ():

@@ -14,8 +14,10 @@ from pycoll._plan.planner import Call, Placement, Planner
 
 FLOW = np.dtype([("source", np.intc), ("destination", np.intc), ("bytes", np.uintp)], align=True)
 
-# With the destination's own (a, b, c) as the path coordinate, Tofu routes b, c, a, X, Y, Z.
-_TOFU_ROUTE = (4, 5, 3, 0, 1, 2)
+
+def route_order(network: Any) -> tuple[int, ...]:
+    """With the destination's own (a, b, c) as the path coordinate, Tofu routes b, c, a, X, Y, Z."""
+    return (4, 5, 3, 0, 1, 2) if network.tofu else tuple(range(network.axes))
 
 
 def flows(planner: Planner, call: Call, schedule: Any, sources: Iterable[int]) -> NDArray[Any]:
@@ -57,7 +59,7 @@ def link_load(placement: Placement, traffic: NDArray[Any]) -> LinkLoad:
     load = np.zeros(int(np.prod(extents)) * ports)
     first_links = np.zeros(load.size, bool)
 
-    for axis in _TOFU_ROUTE if network.tofu else range(network.axes):
+    for axis in route_order(network):
         extent = extents[axis]
         ahead = there[:, axis] - here[:, axis]
         if network.wrap[axis]:
