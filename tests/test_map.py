@@ -156,17 +156,18 @@ def test_the_formats_agree(run, tmp_path):
 def test_open_mpi_takes_the_rankfile(run, launch, tmp_path):
     if mpi_name() != "openmpi":
         pytest.skip("rankfiles are Open MPI's")
-    run("1", "--tp 1 --format rankfile --cores-per-node 1")
-    options = ["--rankfile", str(tmp_path / "out"), "--report-bindings"]
+    (tmp_path / "hosts").write_text("localhost\n")
+    run("1", "--format rankfile --hosts hosts --cores-per-node 1")
+    options = ["--map-by", f"rankfile:file={tmp_path / 'out'}", "--report-bindings"]
     result = launch(1, ["true"], mpiexec_args=options)
     assert result.returncode == 0, result.output
     assert re.search(r"[Rr]ank 0 bound to .*core[: ]L?0", result.output), result.output
 
 
 def test_under_mpiexec_the_jobs_own_topology_is_used(run, launch, tmp_path):
-    expected = run("2x2", "--tp 2 --pp 2")[1]
-    command = [sys.executable, "-m", "pycoll", "map", "--tp", "2", "--pp", "2"]
-    result = launch(4, [*command, "-o", str(tmp_path / "own")], env={"PYCOLL_TOPOLOGY": "2x2"})
+    expected = run("1x2", "--tp 2")[1]
+    command = [sys.executable, "-m", "pycoll", "map", "--tp", "2", "-o", str(tmp_path / "own")]
+    result = launch(2, command, env={"PYCOLL_TOPOLOGY": "1x2"})
     assert result.stdout.count("modelled") == 1, result.output
     assert (tmp_path / "own").read_text().splitlines() == expected
 

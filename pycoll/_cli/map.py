@@ -73,8 +73,8 @@ def run(args: argparse.Namespace) -> int:
     results = {"default": (default, scorer.score(default)), "placed": place(scorer, _progress)}
     for path, form in files.items():
         _common.write_atomically(path, form.write(results["placed"][0]))
-        if form.assumption:
-            print(f"pycoll map: {path}: {form.assumption}", file=sys.stderr)
+        if form.note:
+            print(f"pycoll map: {path}: {form.note}", file=sys.stderr)
     if args.plot:
         _common.save_figure(picture.draw(allocation, results), args.plot)
 

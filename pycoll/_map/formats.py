@@ -24,7 +24,7 @@ class Format:
 
     line: Callable[[int, int], str]  # of a rank and its slot
     header: str = ""
-    assumption: str | None = None
+    note: str | None = None
 
     def write(self, placement: Integers) -> str:
         slots = placement.ravel().tolist()
@@ -32,9 +32,9 @@ class Format:
 
 
 def vcoordfile(allocation: Allocation, shape: str | None = None) -> Format:
-    logical, assumption = _logical(allocation, shape)
+    logical, note = _logical(allocation, shape)
     lines = [f"({','.join(map(str, row))})" for row in logical.tolist()]
-    return Format(lambda _, slot: lines[slot], assumption=assumption)
+    return Format(lambda _, slot: lines[slot], note=note)
 
 
 def coordinate_file(allocation: Allocation) -> Format:
@@ -47,7 +47,9 @@ def coordinate_file(allocation: Allocation) -> Format:
         table, _ = _logical(allocation, None)
         names = list("xyz")[: table.shape[1]]
     lines = [",".join(map(str, row)) for row in table.tolist()]
-    return Format(lambda rank, slot: f"{rank},{lines[slot]}", f"rank,{','.join(names)}\n")
+    is_open = not allocation.network.tofu and ((allocation.extent > 2) & ~allocation.wrap).any()
+    note = "A file is taken for a torus. Put :mesh after its path." if is_open else None
+    return Format(lambda rank, slot: f"{rank},{lines[slot]}", f"rank,{','.join(names)}\n", note)
 
 
 def rankfile(allocation: Allocation, hosts: Path | None, cores_per_node: int | None) -> Format:
@@ -79,7 +81,7 @@ def _read_hosts(path: Path, nodes: int) -> Sequence[str]:
     content = path.read_bytes()
     wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
     text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    names = {}
+    names: dict[str, None] = {}
     for number, line in enumerate(text.splitlines(), 1):
         words = line.partition("#")[0].split()
         if not words:
