@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from pycoll._cost import Profile
 from pycoll._map.job import KINDS, Allocation, Integers, Job, groups
 from pycoll._map.links import Load, route
-from pycoll._native import lib
 from pycoll._plan.planner import Call, Placement, Planner, bytes_per_count
 from pycoll._plan.traffic import flows
 
@@ -70,10 +69,9 @@ class Scorer:
         one_hop = group.embedding.gap.hops <= 1
         closed = one_hop and (group.nodes <= 2 or group.embedding.ring.axis[0].closed)
         count = -(-self.job.nbytes(kind) // bytes_per_count("allreduce", "float32", group.ranks))
-        # The engine's best plan whose messages are known, and one-hop if the group allows.
         planner, call = Planner(group, self.profile.machine, strict=one_hop), Call(count)
-        own = (plan for plan in planner.candidates(call) if plan.method != lib.PYCOLL_BY_MPI)
-        schedule = min(own, key=lambda plan: plan.seconds)
+        # Not select(), which a profile can send to the MPI library, whose messages are unknown.
+        schedule = min(planner.candidates(call), key=lambda plan: plan.seconds)
         traffic = flows(planner, call, schedule, range(group.ranks))
         return _GroupPlan(traffic, schedule.seconds, one_hop, closed)
 
