@@ -116,6 +116,8 @@ static void keep_better(pycoll_tour *tour, pycoll_tour found) {
 /* Take `place` as it stands if it is a tour, as the rank order of Fugaku's folded axes is. */
 static bool try_order(const pycoll_network *network, const int *place, int count,
                       pycoll_tour *tour) {
+    if (count < 2)
+        return true;
     for (int i = 1; i < count; i++)
         if (pycoll_network_hops(network, place[i - 1], place[i]) != 1)
             return true;

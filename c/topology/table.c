@@ -8,7 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { RANK, X, Y, Z, A, B, C, LX, LY, LZ, COLUMNS, ABSENT = -1 };
+enum { RANK, X, Y, Z, A, B, C, LX, LY, LZ, COLUMNS };
+enum { ABSENT = -1 };
 
 static const char *const column_names[COLUMNS] = {"rank", "x", "y",  "z",  "a",
                                                   "b",    "c", "lx", "ly", "lz"};
@@ -147,6 +148,7 @@ static pycoll_status append(reader *r, pycoll_row row) {
             return pycoll_out_of_memory("a coordinate file");
         table->rows = rows;
     }
+    // NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): the count is never negative
     table->rows[table->count++] = row;
     return PYCOLL_OK;
 }

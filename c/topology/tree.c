@@ -7,6 +7,8 @@
 #include <limits.h>
 #include <stdlib.h>
 
+// NOLINTBEGIN(clang-analyzer-security.ArrayBound): it cannot know that neighbours are nodes
+
 enum { NONE = -1 };
 
 /* Edges without a direction. A leaf's one neighbour can be read from `others`. */
@@ -256,3 +258,5 @@ bool pycoll_binary_tree(int nodes, pycoll_tree *tree) {
     list_children(tree, nodes);
     return true;
 }
+
+// NOLINTEND(clang-analyzer-security.ArrayBound)

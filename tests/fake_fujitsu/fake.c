@@ -13,7 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { RANK, LOGICAL, TOFU = LOGICAL + 3, COLUMNS = TOFU + 6 };
+enum { RANK = 0, LOGICAL = 1, TOFU = LOGICAL + 3, COLUMNS = TOFU + 6 };
 
 typedef struct {
     int row[COLUMNS];
