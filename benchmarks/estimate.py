@@ -27,7 +27,7 @@ import wire
 from pycoll._cli._common import format_table
 
 MBIT = {"node": None, "fast": 2000, "slow": 500}
-TUNE_BYTES = {"node": "16MiB", "fast": "1MiB", "slow": "256KiB"}
+TUNE_BYTES = "8MiB"  # the size of gradients, so that the chunk size it picks suits them
 RUNS, STEPS = 2, {"node": 5, "fast": 3, "slow": 3}
 # By default an idle link saves up 4 ms of credit, enough to pass an activation for nothing.
 wire.BURST_S = 0.0003
@@ -110,7 +110,7 @@ def predict(part, folder, run):
     probe.unlink(missing_ok=True)
     launch_s = run([sys.executable, "-c", "import mpi4py.MPI"])
     started = time.perf_counter()
-    tune_s = run([*PYCOLL, "tune", "--max-bytes", TUNE_BYTES[part], "-o", profile]) - launch_s
+    tune_s = run([*PYCOLL, "tune", "--max-bytes", TUNE_BYTES, "-o", profile]) - launch_s
     for case in cases:
         if case.probed:
             model = model_arguments(case, folder)
