@@ -15,8 +15,6 @@ from pathlib import Path
 from pycoll._cli._common import format_bytes, format_seconds, format_table
 from pycoll._simulate import Call, Simulation
 
-SHAPES = ("2x2x2", "4x4x4", "8x8x8")
-
 
 def read(path: Path, **wanted: str) -> list[dict[str, str]]:
     with path.open(newline="") as file:
@@ -40,7 +38,9 @@ def report(title: str, measured: dict[int, float], simulated: list[float]) -> No
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds p2p_riken_imb.csv and allreduce_pico.csv")
-    data = parser.parse_args().data
+    parser.add_argument("--shapes", default="2x2x2,4x4x4", help="8x8x8 takes several minutes more")
+    args = parser.parse_args()
+    data = args.data
 
     rows = read(data / "p2p_riken_imb.csv", benchmark="PingPong")
     measured = {int(row["bytes"]): float(row["seconds"]) for row in rows if int(row["bytes"]) >= 4}
@@ -48,7 +48,7 @@ def main() -> None:
     there_and_back = Simulation("2").run(rounds, "ompi")
     report("Ping-pong, one way", measured, [seconds / 2 for (seconds,) in there_and_back])
 
-    for shape in SHAPES:
+    for shape in args.shapes.split(","):
         rows = read(data / "allreduce_pico.csv", shape=shape, algorithm="fjmpi_recursive_doubling")
         measured = {int(row["bytes"]): float(row["median_us"]) / 1e6 for row in rows}
         ranks = range(math.prod(map(int, shape.split("x"))))

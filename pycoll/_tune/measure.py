@@ -148,15 +148,20 @@ class Tuner:
         figures, seconds = self.findings.figures, self.findings.chunk_seconds
         nbytes = min(self._max_bytes, int(2 * LONGEST_CALL_S * figures["link_bytes_per_s"]))
         eager = int(figures["eager_bytes"]) // 256 * 256
+        # Over TCP, handshakes hurt only vectors that fill the queues, which these may not.
+        tcp = self._comm.allreduce(lib.pycoll_only_has_tcp(), MPI.LOR)
+        usual = eager if tcp and eager >= 16 << 10 else 0
+        trials = {usual, eager if eager >= 4096 else usual}
         # A size just above the limit would pass for eager whenever the tiles come out smaller.
-        trials = [0, *([eager] if eager >= 4096 else [])]
-        trials += [chunk_bytes for chunk_bytes in CHUNK_BYTES if chunk_bytes >= 2 * eager]
-        for chunk_bytes in (trial for trial in trials if 8 * trial <= nbytes):
+        trials |= {0, *(chunk_bytes for chunk_bytes in CHUNK_BYTES if chunk_bytes >= 2 * eager)}
+        if 32 * usual > nbytes:
+            trials = {usual}
+        for chunk_bytes in sorted(each for each in trials if each == usual or 8 * each <= nbytes):
             self._progress(f"trying chunk_bytes = {chunk_bytes}")
             with self._group({**figures, "chunk_bytes": chunk_bytes}) as group:
                 seconds[chunk_bytes] = self._time(group, nbytes)
         best = min(seconds, key=seconds.__getitem__)
-        figures["chunk_bytes"] = best if seconds[best] < CLEARLY * seconds[0] else 0
+        figures["chunk_bytes"] = best if seconds[best] < CLEARLY * seconds[usual] else usual
 
     def _compare_algorithms(self) -> None:
         figures = self.findings.figures

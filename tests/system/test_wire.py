@@ -84,7 +84,7 @@ def test_tune_finds_no_more_than_the_links_allow(tmp_path):
     figures = json.loads(result.stdout)["figures"]
     assert 0 < figures["link_bytes_per_s"] < 3 * testbed.bytes_per_s
     assert 1 <= figures["links_at_once"] <= 2
-    assert figures["eager_bytes"] <= 65536
+    assert figures["chunk_bytes"] <= figures["eager_bytes"] <= 65536
 
 
 def test_a_cut_link_goes_silent_and_the_launcher_still_hears(tmp_path):
