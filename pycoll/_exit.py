@@ -50,9 +50,8 @@ def _at_exit() -> None:
     error = _uncaught_exception()
     how = "exited"
     if error is not None:
-        how = f"raised {type(error).__name__}: {str(error).partition(chr(10))[0][:300]}".rstrip(
-            ".: "
-        )
+        first_line = str(error).partition("\n")[0]
+        how = f"raised {type(error).__name__}: {first_line[:300]}".rstrip(".: ")
 
     # MPI_Finalize waits for all ranks, including one that is stuck elsewhere for good.
     timeout_s = lib.pycoll_longest_timeout_met()
@@ -61,4 +60,8 @@ def _at_exit() -> None:
         grace_s = _AFTER_EXCEPTION_S if error else max(timeout_s, _LEAST_AFTER_TIMEOUT_S)
         reason = f"rank {rank} {how}. After {grace_s:g} s some ranks still run, so it ends the job."
         lib.pycoll_exit_within(grace_s, reason.encode(errors="replace"))
+    if size > 1 and error is not None:
+        from pycoll._mpi import decline_first_call
+
+        decline_first_call(how)
     leave(how)

@@ -6,7 +6,6 @@ import functools
 import math
 import numbers
 import os
-import sys
 import weakref
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Union
@@ -92,8 +91,7 @@ class _Blueprint:
             while _spent_communicators:
                 _spent_communicators.pop().Free()
         made = ffi.new("pycoll_group **")
-        address = sys.modules["mpi4py.MPI"]._addressof(comm)
-        status = lib.pycoll_group_build(ffi.cast("void *", address), self.handle, made)
+        status = lib.pycoll_group_build(_mpi.address_of(comm), self.handle, made)
         if objection is not None:
             raise objection
         check(status)

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import ModuleType
+from typing import Any
 
 from pycoll import _exit
 from pycoll._errors import Error
@@ -85,6 +86,17 @@ def start() -> None:
     if MPI.Is_finalized():
         raise Error("MPI has been finalized. Make all calls before that.")
     _bind()
+
+
+def address_of(comm: object) -> Any:
+    """The `MPI_Comm *` inside an mpi4py communicator."""
+    return ffi.cast("void *", _bind()._addressof(comm))
+
+
+def decline_first_call(how: str) -> None:
+    """If this rank has made no call, the others may be waiting for it to join their first."""
+    if _bind.cache_info().currsize == 0:
+        lib.pycoll_decline_group(address_of(_bind().COMM_WORLD), how.encode(errors="replace"))
 
 
 @contextmanager

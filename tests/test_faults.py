@@ -244,6 +244,19 @@ attempt(pycoll.allreduce, comm, np.ones(100_000))
         assert time.time() - when < 10
 
 
+def test_a_rank_that_raises_before_its_first_call_is_named(launch):
+    script = """
+if rank == 1:
+    raise KeyError("lost")
+attempt(pycoll.allreduce, comm, np.ones(1))
+"""
+    job = launch(3, PRELUDE + script)
+
+    assert job.returncode != 0 and sorted(errors(job)) == [0, 2]
+    for kind, _, text in errors(job).values():
+        assert kind == "PeerError" and "rank 1 " in text and "raised KeyError" in text
+
+
 def test_a_receive_from_a_rank_that_has_exited_is_a_peer_error(launch):
     script = """
 pycoll.barrier(comm)

@@ -72,6 +72,19 @@ double pycoll_longest_timeout_met(void) {
     return longest_s;
 }
 
+void pycoll_decline_group(const void *world, const char *did) {
+    pycoll_group *group = calloc(1, sizeof *group);
+    if (!group)
+        return;
+    memcpy(group->name, "world", sizeof "world");
+    pycoll_lock();
+    group->comm = pycoll_mpi->read_comm(world);
+    if (pycoll_mpi->place(group->comm, &group->rank, &group->size) == 0)
+        pycoll_blame_self(group, did);
+    pycoll_unlock();
+    free(group);
+}
+
 void pycoll_leave(const char *how) {
     static pycoll_text words;
     pycoll_lock();

@@ -81,6 +81,10 @@ void pycoll_unlock(void);
  */
 void pycoll_leave(const char *how);
 
+/* Tell the ranks that wait to make a group of `world` that this one `did` something instead.
+ * That sends on the user's own communicator, so it is only for a job that is about to end. */
+void pycoll_decline_group(const void *world, const char *did);
+
 /* The longest timeout_s of a group that has timed out, or 0. */
 double pycoll_longest_timeout_met(void);
 

@@ -34,15 +34,23 @@ static pycoll_delivery copy_in(const pycoll_group *group, const pycoll_strand *s
     bool fits_notice = true, fits_tray = has_single_readers(strand);
     for (const pycoll_transfer *send = step->send; send < end; send++) {
         fits_notice &= (send->source + send->count) * unit_bytes <= PYCOLL_INLINE_BYTES;
-        fits_tray &= send->count * unit_bytes <= channel->tray_bytes;
+        fits_tray &= send->count * unit_bytes <= channel->tray_bytes - PYCOLL_TRAY_SKEW;
     }
     fits_tray &= !fits_notice;
+
+    /* Copies are quickest between addresses that are aligned alike. */
+    size_t skew = 0;
+    if (fits_tray)
+        notice->offset = skew =
+            (uintptr_t)(strand->buffer[step->from] + step->send->offset * unit_bytes) %
+            PYCOLL_TRAY_SKEW;
 
     char *slot = fits_notice ? notice->data : pycoll_slot_of(channel, channel->rank);
     for (const pycoll_transfer *send = step->send; send < end; send++) {
         const char *data = strand->buffer[send->buffer] + send->offset * unit_bytes;
         if (fits_tray)
-            memcpy(pycoll_tray(channel, channel->rank, group->embedding->local_of[send->peer]),
+            memcpy(pycoll_tray(channel, channel->rank, group->embedding->local_of[send->peer]) +
+                       skew,
                    data, send->count * unit_bytes);
         else if (send == step->send || send->source != send[-1].source) /* once for all readers */
             memcpy(slot + send->source * unit_bytes, data, send->count * unit_bytes);
@@ -76,7 +84,7 @@ static void find_sources(const pycoll_group *group, pycoll_strand *strand) {
             strand->sources[at] =
                 pycoll_array_of(group, notice->array, rank) + ((const size_t *)slot)[channel->rank];
         else if (notice->delivery == PYCOLL_ON_TRAYS)
-            strand->sources[at] = pycoll_tray(channel, rank, channel->rank);
+            strand->sources[at] = pycoll_tray(channel, rank, channel->rank) + notice->offset;
         else
             strand->sources[at] = (notice->delivery == PYCOLL_INLINE ? notice->data : slot) +
                                   step->receive[at].source * group->run.unit_bytes[step->from];

@@ -4,7 +4,7 @@
 
 /* Enough for each rank's part of a slot; between two ranks, for all of it. */
 static size_t tray_bytes(int ranks, size_t slot_bytes) {
-    size_t bytes = ranks <= 2 ? slot_bytes : slot_bytes / (size_t)ranks;
+    size_t bytes = PYCOLL_TRAY_SKEW + (ranks <= 2 ? slot_bytes : slot_bytes / (size_t)ranks);
     return (bytes + PYCOLL_CACHE_LINE - 1) / PYCOLL_CACHE_LINE * PYCOLL_CACHE_LINE;
 }
 

@@ -18,13 +18,14 @@
 
 enum {
     PYCOLL_CACHE_LINE = 256, /* A64FX's cache line, and a multiple of everyone else's */
-    PYCOLL_INLINE_BYTES = 32
+    PYCOLL_INLINE_BYTES = 32,
+    PYCOLL_TRAY_SKEW = 64 /* a tray has room for its data to start up to this far in */
 };
 
 typedef enum {
     PYCOLL_INLINE,   /* the data is in the notice, and crosses with it in one cache line */
     PYCOLL_SLOTTED,  /* the data is in the slot */
-    PYCOLL_ON_TRAYS, /* each reader's data is on its tray */
+    PYCOLL_ON_TRAYS, /* each reader's data is on its tray, from `offset` on */
     PYCOLL_LENT,     /* the slot holds, for each reader, an offset in shared array `array` */
     PYCOLL_OFFERED /* others may work on the whole buffer, at `offset` in `array` or the process */
 } pycoll_delivery;
