@@ -112,7 +112,8 @@ def _draw_panel(axes: Any, plan: BucketPlan, step: Step) -> None:
 
     def boxes(spans: Sequence[tuple[float, float]], band: tuple[float, float], color: str) -> None:
         widths = [(start * 1e3, (end - start) * 1e3) for start, end in spans if start < end]
-        axes.broken_barh(widths, band, facecolor=color, linewidth=0)
+        # The edge keeps a brief bucket visible.
+        axes.broken_barh(widths, band, color=color, linewidth=0.5 if color == _HIDDEN else 0)
 
     total_mib = max(plan.boundaries, default=1) / 2**20
     below = (-0.12 * total_mib, 0.08 * total_mib)

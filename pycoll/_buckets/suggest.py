@@ -47,13 +47,15 @@ def suggest_settings(
     deepspeed = plans([replace(g, ready_s=0.0, copy_s=0.0) for g in gradients], may_overflow=False)
     good_s = _NEARLY * min(plan.exposed_s for plan in deepspeed.values())
     smallest = min(limit for limit, plan in deepspeed.items() if plan.exposed_s <= good_s)
+    # Megatron overlaps. Tiny buckets would win by margins that the model cannot be trusted with.
     megatron = plans(gradients, may_overflow=True)
-    earliest = min(megatron, key=lambda limit: (megatron[limit].end_s, -limit))
+    early_s = _NEARLY * min(plan.end_s for plan in megatron.values())
+    largest = max(limit for limit, plan in megatron.items() if plan.end_s <= early_s)
     return [
         Suggestion(framework, setting, limit, len(plan.buckets), plan.exposed_s)
         for framework, setting, limit, plan in (
             ("DeepSpeed", "zero_optimization.reduce_bucket_size", smallest, deepspeed[smallest]),
-            ("Megatron", "DistributedDataParallelConfig.bucket_size", earliest, megatron[earliest]),
+            ("Megatron", "DistributedDataParallelConfig.bucket_size", largest, megatron[largest]),
         )
     ]
 

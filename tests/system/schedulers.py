@@ -26,7 +26,10 @@ env | grep ^OMPI_MCA_co | sort | xargs echo >>"$PJM_O_WORKDIR/mca.log"
 exec "$REAL_MPIEXEC" -n "$ranks" bash -c \
     'rank=${PMIX_RANK:-$PMI_RANK}; exec "${@:3}" >"$1.1.$rank" 2>"$2.1.$rank"' - "$out" "$err" "$@"
 """,
-    "bin/mpifcc": '#!/bin/bash\n[[ $1 == -Nclang ]] && exec cc "${@:2}"\n',
+    "bin/mpifcc": """#!/bin/bash
+for word; do [[ $word == -Nclang || $word == -K* ]] || words+=("$word"); done
+exec cc "${words[@]}"
+""",
     "share/spack/setup-env.sh": "spack() { [[ $1 == load ]]; }\n",
 }
 
