@@ -52,7 +52,7 @@ def _call(name: str, default_options: Any = None) -> Callable[[Callable[..., Any
                 self._batch.append(work)
             if _CPP_KEEPS_PYTHON_WORK or sys._getframe(1).f_globals is vars(dist.distributed_c10d):
                 return work
-            return c10d._create_work_from_future(work.get_future())
+            return c10d._create_work_from_future(work.get_future())  # type: ignore[attr-defined]
 
         return call
 
