@@ -176,7 +176,9 @@ def launch(*options, testbed=None):
         result = Path(folder, "result.json")
         command = [sys.executable, __file__, *sys.argv[1:], *options, "--result", str(result)]
         if testbed:
-            job = testbed.popen(command)
+            # Open MPI's default where each rank has a core. A poll that yields would hand the
+            # progress thread's turn to the backward pass.
+            job = testbed.popen(command, mca={"mpi_yield_when_idle": 0})
         else:
             loopback = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
             job = subprocess.Popen(["mpiexec", "-n", str(RANKS), *command], env=loopback)
