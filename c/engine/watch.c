@@ -136,6 +136,8 @@ static int name_missing(const pycoll_group *group, pycoll_text *text) {
     if (missing > MOST_NAMED)
         pycoll_append(text, " and %d more", missing - MOST_NAMED);
     pycoll_append(text, ".%s", group->watch.elsewhere);
+    /* Who is out of reach depends on where one stands. */
+    pycoll_append(text, "\n  The roll was called by %s.", pycoll_rank_name(group, group->rank));
     return missing;
 }
 
