@@ -6,10 +6,12 @@ import functools
 import importlib
 import os
 
+import torch.distributed as dist
 from deepspeed.accelerator import get_accelerator
 
 from pycoll._errors import Error
 from pycoll.integrations._accelerate import show_ranks_to_accelerate
+from pycoll.integrations.torch._world import has_aggregators
 
 
 @functools.cache
@@ -25,7 +27,15 @@ def prefer_pycoll() -> None:
     accelerator._communication_backend_name = "pycoll"
     # Otherwise every first start compiles an allreduce of DeepSpeed's own, for inference only.
     vars(importlib.import_module("deepspeed.comm.torch"))["build_shm_op"] = lambda: None
+    _keep_gradients_on_the_aggregators()
     show_ranks_to_accelerate()
+
+
+def _keep_gradients_on_the_aggregators() -> None:
+    """DeepSpeed reduces on a copy of the default group, and aggregators serve only the original."""
+    groups = vars(importlib.import_module("deepspeed.utils.groups"))
+    clone = groups["_clone_world_group"]
+    groups["_clone_world_group"] = lambda: dist.group.WORLD if has_aggregators() else clone()
 
 
 def reconcile_local_rank() -> None:

@@ -139,6 +139,10 @@ def join(settings: Settings) -> World:
     return _world
 
 
+def has_aggregators() -> bool:
+    return _world is not None and _world.aggregators > 0
+
+
 def start_mpi() -> MPI.Intracomm:
     """COMM_WORLD, once it is clear that MPI started this job and lets us use threads."""
     announced = os.environ.get("WORLD_SIZE", "1")
