@@ -105,6 +105,16 @@ def test_spare_ranks_are_worth_it_once_their_links_carry_less_than_a_rings():
     assert spare["plain_links"]["aggregators"] == 5  # 8/5 of the vector on a link, against 14/8
 
 
+def test_one_aggregator_is_held_back_by_its_core_on_fast_links():
+    machine = Profile(link_bytes_per_s=1e12, add_bytes_per_s=1e15, chunk_bytes=8192).machine
+    planners = [Planner(Placement("switch", 32), machine, aggregators=count) for count in (1, 8)]
+
+    one, eight = (planner.select(Call(2**26)).seconds for planner in planners)
+
+    assert one > 32 * 2**28 / machine.eager_bytes_per_s
+    assert one > 4 * eight
+
+
 def test_text_lists_each_ranks_peers(capsys):
     assert (
         main(["plan", "--topology", "3:mesh", "--bytes", "1MiB", "--algorithm", "ring", "--edges"])

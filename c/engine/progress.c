@@ -82,13 +82,23 @@ static void tick(double now_s) {
     }
 }
 
+/* Between calls, an aggregator has nothing to do but listen for the next. */
+static bool awaits_announcement(void) {
+    if (!pycoll_engine.serving)
+        return false;
+    for (const pycoll_group *group = pycoll_engine.groups; group; group = group->next)
+        if (group->head && pycoll_serves(group))
+            return false;
+    return true;
+}
+
 /* Returns whether anything moved. */
 static bool advance(double now_s) {
     bool moved = false;
     if (atomic_load_explicit(&pycoll_engine.groups_given_up, memory_order_relaxed))
         pycoll_close_given_up();
     /* Before the data: a rank that comes late to a failed call must not finish it. */
-    if (!pycoll_simulated && (now_s >= pycoll_engine.next_tick_s || pycoll_engine.serving))
+    if (!pycoll_simulated && (now_s >= pycoll_engine.next_tick_s || awaits_announcement()))
         tick(now_s);
     for (pycoll_group *group = pycoll_engine.groups, *next; group; group = next) {
         next = group->next;

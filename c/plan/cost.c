@@ -72,7 +72,8 @@ static void enter_tiles(account *books, int lane, double twins, double tiles, do
             if (!books->runs[way] || (way == SPREAD && books->runs[FOLD] && !both))
                 continue;
             double add_s = way == FOLD ? leg->adds * leg->bytes / machine->add_bytes_per_s : 0;
-            double work_s = twins * rounds * (leg->sends * message_s + add_s);
+            double paid = leg->served > 0 ? leg->served : leg->sends;
+            double work_s = twins * rounds * (paid * message_s + add_s);
             double sent_s = twins * rounds * leg->sends * wire_s;
             demand *sum = &books->leg[at][way];
             chains_s[at][way] += tiles * leg->steps * (step_s + add_s) / books->schedule->window;

@@ -17,15 +17,16 @@ double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
 /* A run of like steps in the folding of one tile, as its busiest rank sees them. */
 typedef struct {
     int axis;
-    bool spreads;     /* an allreduce also runs it backwards */
-    bool elsewhere;   /* on other nodes and links than the other legs */
-    double bytes;     /* in one message */
-    double hops;      /* of the longest message */
-    double steps;     /* from the first rank's start to the last rank's end */
-    double rounds;    /* of those, the ones in which one rank has work */
-    double sends;     /* per round, and as many receives */
-    double adds;      /* messages added per round */
-    double sharing;   /* messages on the busiest link per round, the opposite lane's included */
+    bool spreads;   /* an allreduce also runs it backwards */
+    bool elsewhere; /* on other nodes and links than the other legs */
+    double bytes;   /* in one message */
+    double hops;    /* of the longest message */
+    double steps;   /* from the first rank's start to the last rank's end */
+    double rounds;  /* of those, the ones in which one rank has work */
+    double sends;   /* per round, and as many receives */
+    double served;  /* if not 0, the messages that the busiest core pays for, in place of `sends` */
+    double adds;    /* messages added per round */
+    double sharing; /* messages on the busiest link per round, the opposite lane's included */
     double both_ways; /* the load of folding and spreading together, over that of one of them */
 } pycoll_leg;
 

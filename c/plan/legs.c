@@ -156,11 +156,13 @@ static void swing(journey *way) {
                 swing_round(way, axis[turn], row[turn], round);
 }
 
-/* As a worker sees it. An aggregator is taken to have the links for all its workers. */
+/* A worker's link and an aggregator's core. Aggregators are taken to have links enough. */
 static void aggregators(journey *way) {
     pycoll_leg *leg = add_leg(way, 0, 1, way->bytes / way->setup->aggregators);
     leg->sends = leg->sharing = way->setup->aggregators;
     leg->adds = way->setup->embedding->nodes - 1;
+    /* In each direction a core only sends or only receives, which is half of a message's cost. */
+    leg->served = fmax(way->setup->embedding->nodes, way->setup->aggregators) / 2;
     leg->both_ways = 1;
 }
 

@@ -13,7 +13,9 @@ enum {
     LARGEST_SLOT_BYTES = 512 << 10,
     SLOT_BYTES_ACROSS_NODES = 128 << 10,
     SHARED_STRANDS = 12, /* each takes two slots per rank of shared memory */
-    AGGREGATOR_CHUNK_BYTES = 32 << 10
+    AGGREGATED_BYTES_IN_FLIGHT = 256 << 10,
+    LEAST_AGGREGATED_BYTES = 4 << 10,
+    MOST_AGGREGATED_BYTES = 512 << 10
 };
 
 size_t pycoll_slot_bytes(const pycoll_setup *setup) {
@@ -208,6 +210,28 @@ static void cut_cheapest(const pycoll_setup *setup, const pycoll_call *call, siz
     }
 }
 
+/* Short chunks fill and drain the pipeline sooner; long ones spare the aggregators' cores.
+ *
+ * Over TCP, the results' acknowledgements queue behind the worker's own data, and the results fall
+ * behind by all that is in flight. So there, that stays a small share of the vector. */
+static void cut_for_aggregators(const pycoll_setup *setup, const pycoll_call *call, size_t widest,
+                                pycoll_schedule *best) {
+    size_t bytes = MOST_AGGREGATED_BYTES, each_bytes = SIZE_MAX;
+    if (setup->machine.chunk_bytes > 0) {
+        size_t share = pycoll_units(call) * pycoll_unit_bytes(call, PYCOLL_IN) / 128;
+        each_bytes = pycoll_max(share, AGGREGATED_BYTES_IN_FLIGHT) / (size_t)setup->aggregators;
+        each_bytes = pycoll_max(each_bytes, (size_t)WIDEST_WINDOW * LEAST_AGGREGATED_BYTES);
+        bytes = pycoll_min(setup->machine.chunk_bytes, each_bytes / WIDEST_WINDOW);
+    }
+    cut_into_chunks(setup, call, pycoll_min(widest, each_bytes / bytes), bytes, best);
+    pycoll_schedule trial = *best;
+    while ((bytes /= 2) >= LEAST_AGGREGATED_BYTES) {
+        cut_into_chunks(setup, call, pycoll_min(widest, each_bytes / bytes), bytes, &trial);
+        if (trial.seconds < 0.98 * best->seconds)
+            *best = trial;
+    }
+}
+
 void pycoll_tile(const pycoll_setup *setup, const pycoll_call *call, pycoll_schedule *schedule) {
     pycoll_method method = schedule->method;
     if (method == PYCOLL_BY_NODE || method == PYCOLL_BY_NODE_AT_ONCE || method == PYCOLL_BY_PAIRS ||
@@ -219,12 +243,11 @@ void pycoll_tile(const pycoll_setup *setup, const pycoll_call *call, pycoll_sche
         return;
     }
 
-    bool aggregates = method == PYCOLL_BY_AGGREGATORS;
-    size_t chunk_bytes = setup->chunk_bytes;
-    if (chunk_bytes == 0)
-        chunk_bytes = aggregates ? AGGREGATOR_CHUNK_BYTES : setup->machine.chunk_bytes;
+    size_t chunk_bytes = setup->chunk_bytes ? setup->chunk_bytes : setup->machine.chunk_bytes;
     size_t widest = (size_t)(pycoll_most_strands(setup) / schedule->lanes);
-    if (chunk_bytes > 0)
+    if (method == PYCOLL_BY_AGGREGATORS && setup->chunk_bytes == 0)
+        cut_for_aggregators(setup, call, widest, schedule);
+    else if (chunk_bytes > 0)
         cut_into_chunks(setup, call, widest, chunk_bytes, schedule);
     else
         cut_cheapest(setup, call, pycoll_min(widest, WIDEST_WINDOW), schedule);
