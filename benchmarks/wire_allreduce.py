@@ -11,6 +11,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from wire import Testbed
@@ -22,14 +23,15 @@ FORCED = {3: "recursive doubling", 4: "ring", 5: "segmented ring", 6: "Rabenseif
 OURS, LARGE = "pycoll", "pycoll, 512 KiB messages"
 
 
-def seconds_of(call: Callable[[], object]) -> float:
+def seconds_of(call: Callable[[], object], comm: Any = None) -> float:
     """From the first rank's start to the last rank's return. All ranks read one clock."""
     from mpi4py import MPI
 
-    MPI.COMM_WORLD.Barrier()
+    comm = comm or MPI.COMM_WORLD
+    comm.Barrier()
     start = time.monotonic()
     call()
-    starts, ends = zip(*MPI.COMM_WORLD.allgather((start, time.monotonic())))
+    starts, ends = zip(*comm.allgather((start, time.monotonic())))
     return max(ends) - min(starts)
 
 
