@@ -9,7 +9,8 @@ from pycoll.integrations.torch._backend import group_of
 
 model = torch.nn.Linear(1000, 1, bias=False)
 torch.nn.init.zeros_(model.weight)
-config = {"train_batch_size": 2, "pycoll": {"aggregators": 1, "topology": "switch"}}
+block = {"aggregators": 1, "topology": "switch"}
+config = {"train_batch_size": 2, "gradient_clipping": 0, "pycoll": block}
 optimizer = torch.optim.SGD(model.parameters(), lr=1)
 engine, *_ = initialize(model=model, optimizer=optimizer, config=config)
 before = group_of().stats()["bytes"]
