@@ -25,13 +25,13 @@ export PLE_MPI_STD_EMPTYFILE=off
 source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
 
 # Fujitsu's mpiexec writes each rank's output to a file, here in one folder per 1,000 ranks.
-# Rank 0's is copied to the job's own output afterwards.
+# The first rank's joins the job's own output afterwards, as does the last's, where Megatron logs.
 launch() {
     local logs status=0
     logs=$(mktemp -d "$work/ranks.$PJM_JOBID.XXXX")
     mpiexec -stdout-proc "$logs/%/1000r/stdout" -stderr-proc "$logs/%/1000r/stderr" "$@" ||
         status=$?
     find "$logs" -name 'stderr.*.0' -exec cat {} + >&2
-    find "$logs" -name 'stdout.*.0' -exec cat {} +
+    find "$logs" \( -name 'stdout.*.0' -o -name "stdout.*.$((PJM_MPI_PROC - 1))" \) -exec cat {} +
     return "$status"
 }
