@@ -194,8 +194,11 @@ def simulate(
 def _peer_settings(contender: str, calls: Sequence[Call]) -> dict[str, str]:
     if contender in ("ompi", "mpich"):
         return {"smpi/coll-selector": contender}
-    settings = {"smpi/coll-selector": "mpich"}  # for what the driver and the engine set up
-    for collective in {call.collective for call in calls if contender != "pycoll"}:
+    if contender == "pycoll":
+        # Only setting up uses these. SimGrid's other choices send a message between all pairs.
+        return {"smpi/allgather": "bruck", "smpi/bcast": "binomial_tree"}
+    settings = {"smpi/coll-selector": "mpich"}  # for what a forced algorithm falls back on
+    for collective in {call.collective for call in calls}:
         name = "bcast" if collective == "broadcast" else collective
         settings[f"smpi/{name}"] = _FORCED[collective][contender]
     return settings
