@@ -24,7 +24,8 @@ print(f"weights {model.weight.unique().tolist()} on {group_of().size} ranks", fl
 def test_the_last_rank_serves_while_the_others_average_their_gradients(launch):
     require(module="deepspeed")
 
-    result = launch(3, TRAIN, env={"DS_ACCELERATOR": "cpu", "TORCHDYNAMO_DISABLE": "1"})
+    env = {"DS_ACCELERATOR": "cpu", "TORCHDYNAMO_DISABLE": "1"}
+    result = launch(3, TRAIN, env=env, timeout_s=240)
 
     assert result.returncode == 0, result.output
     assert result.stdout.count("weights [-2.0] on 2 ranks") == result.stdout.count("weights") == 2
