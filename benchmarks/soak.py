@@ -1,7 +1,7 @@
 """A seeded soak: mixed collectives over overlapping groups, with random sizes and delays.
 
 Run it under mpiexec with an even number of ranks, at least 4. Every result must be exact, and
-resident memory must stay flat after the first fifth of the calls.
+resident memory must stay flat after a warm-up of 10,000 calls, or of half a shorter run.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from mpi4py import MPI
 
 import pycoll
 
+WARM_UP_CALLS = 10_000
 MOST_IN_FLIGHT = 6
 LARGEST_COUNT = 40_000
 ALLOWED_GROWTH_BYTES = 8 * 2**20
@@ -42,14 +43,15 @@ def make_groups(comm: MPI.Intracomm) -> list[pycoll.Group | None]:
     return groups
 
 
-def start(group: pycoll.Group, choices: random.Random) -> tuple[pycoll.Request, Any]:
+def start(group: pycoll.Group, choices: random.Random, warming: bool) -> tuple[pycoll.Request, Any]:
     """Start the call that `choices` picks, and return it with this rank's right result."""
     rank, size = group.rank, group.size
     name, root = choices.choice(CALLS), choices.randrange(size)
     if name == "barrier":
         return pycoll.ibarrier(group), None
     dtype = choices.choice([np.int32, np.int64, np.float32, np.float64])
-    count = int(LARGEST_COUNT ** choices.random()) // size
+    # Large calls are rare, so the warm-up favours them: buffers must reach their full size in it.
+    count = int(LARGEST_COUNT ** choices.uniform(0.9 * warming, 1)) // size
     ramp = np.arange(size * count) + choices.randrange(1000)
     everyone = np.outer(np.arange(1, size + 1), ramp).astype(dtype).reshape(size, size, count)
     options: dict[str, Any] = {"root": root} if name in ROOTED else {}
@@ -81,13 +83,14 @@ def main() -> int:
     groups = make_groups(comm)
     common, own = random.Random(args.seed), random.Random(f"{args.seed} {comm.rank}")
     in_flight: deque[tuple[int, pycoll.Request, Any]] = deque()
+    warm_up = min(args.calls // 2, WARM_UP_CALLS)
     wrong, warm_bytes, started = 0, 0, time.monotonic()
     for number in range(1, args.calls + 1):
         group, seed = common.choice(groups), common.getrandbits(32)
         if own.random() < 0.01:
             time.sleep(own.uniform(0, 0.002))
         if group is not None:
-            in_flight.append((number, *start(group, random.Random(seed))))
+            in_flight.append((number, *start(group, random.Random(seed), number <= warm_up)))
         # Only the oldest calls are waited for: all their ranks start them before they wait in turn.
         left = 0 if number == args.calls else own.randrange(MOST_IN_FLIGHT)
         while len(in_flight) > left:
@@ -95,7 +98,7 @@ def main() -> int:
             if not np.array_equal(request.wait(), expected):
                 wrong += 1
                 print(f"rank {comm.rank}: call {finished} is wrong", file=sys.stderr)
-        if number == args.calls // 5:
+        if number == warm_up:
             warm_bytes = resident_bytes()
         if comm.rank == 0 and number % 10_000 == 0:
             print(f"{number} calls, {time.monotonic() - started:.0f} s", file=sys.stderr)
