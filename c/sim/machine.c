@@ -68,7 +68,7 @@ void pycoll_copy(void *to, const void *from, size_t bytes) {
 }
 
 /* The linker's --wrap sends the engine's calls here, and fixes these two names. */
-/* NOLINTBEGIN(bugprone-reserved-identifier) */
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 __typeof__(pycoll_reduce) __real_pycoll_reduce;
 
 void __wrap_pycoll_reduce(const pycoll_reduction *reduction, void *out, pycoll_form out_form,
@@ -79,4 +79,4 @@ void __wrap_pycoll_reduce(const pycoll_reduction *reduction, void *out, pycoll_f
         __real_pycoll_reduce(reduction, out, out_form, in, inputs, in_form, count);
     }
 }
-/* NOLINTEND(bugprone-reserved-identifier) */
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */

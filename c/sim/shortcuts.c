@@ -1,6 +1,8 @@
 /* MPI calls that SimGrid is slow to simulate, in quicker forms that change no simulated time. */
 #include <mpi.h>
 
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): they vary with SimGrid. */
+
 /* SimGrid's own sends a message between every two ranks. Only the making of a group uses it. */
 int MPI_Iallgather(const void *in, int in_count, MPI_Datatype in_type, void *out, int out_count,
                    MPI_Datatype out_type, MPI_Comm comm, MPI_Request *request) {
@@ -26,3 +28,5 @@ int MPI_Testsome(int count, MPI_Request requests[], int *completed, int indices[
     }
     return MPI_SUCCESS;
 }
+
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
