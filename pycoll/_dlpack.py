@@ -54,12 +54,14 @@ class _Memory:
 
 
 def _dtype_of(tensor: _Tensor, name: str) -> np.dtype[Any]:
+    dtype: np.dtype[Any]
     if tensor.lanes == 1 and (tensor.code, tensor.bits) == (_BFLOAT, 16):
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        dtype = np.dtype(ml_dtypes.bfloat16)
+        return dtype
     if tensor.lanes == 1 and tensor.code in _KINDS and tensor.bits % 8 == 0:
-        dtype: np.dtype[Any] = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
+        dtype = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
         return dtype
     raise TypeError(
         f"{name} has DLPack type {tensor.code} of {tensor.bits} bits, which pycoll does not know. "

@@ -76,7 +76,7 @@ def as_array(tensor: torch.Tensor, *, opaque: bool = False) -> Array:
     if dtype is torch.bfloat16:
         import ml_dtypes  # some versions take a second to import
 
-        return array.view(ml_dtypes.bfloat16)
+        array = array.view(ml_dtypes.bfloat16)
     return array
 
 
