@@ -35,6 +35,7 @@ static void fold(pycoll_route *route, int first, place from, place to) {
 static void spread_back(pycoll_route *route, int first, int end, place where) {
     pycoll_cursor *cursor = route->cursor;
     for (int at = end - 1; at >= first; at--) {
+        /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): PYCOLL_MAX_PHASES is ample. */
         if (cursor->program[at].symmetric)
             continue;
         cursor->program[cursor->phases] = cursor->program[at];

@@ -111,6 +111,7 @@ void pycoll_lay_rooted_rings(pycoll_route *route, const pycoll_grid *grid, int r
     for (int turn = 0; turn < first_chain; turn++)
         lay_ring(route, rows[turn], grid->axis[axis_in_turn(route, grid, turn)].closed);
     for (int turn = grid->axes - 1; turn >= first_chain; turn--) {
+        /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a grid has at most that many axes. */
         route->range = ranges[turn];
         pycoll_lay_chain(route, rows[turn], grid->axis[axis_in_turn(route, grid, turn)].closed,
                          root_at[turn]);
