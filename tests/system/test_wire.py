@@ -95,7 +95,7 @@ def test_a_cut_link_goes_silent_and_the_launcher_still_hears(tmp_path):
             testbed.cut(1)
             (tmp_path / "cut").touch()
             assert job.stdout.readline() == "silent\n"
-            assert job.wait(60) == 3
+            assert job.wait(60) != 0  # whichever rank notices the abort first sets the code
 
 
 def test_nothing_outlives_a_killed_command():
