@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -54,14 +54,12 @@ class _Memory:
 
 
 def _dtype_of(tensor: _Tensor, name: str) -> np.dtype[Any]:
-    dtype: np.dtype[Any]
     if tensor.lanes == 1 and (tensor.code, tensor.bits) == (_BFLOAT, 16):
         import ml_dtypes
 
-        dtype = np.dtype(ml_dtypes.bfloat16)
-        return dtype
+        return cast("np.dtype[Any]", np.dtype(ml_dtypes.bfloat16))
     if tensor.lanes == 1 and tensor.code in _KINDS and tensor.bits % 8 == 0:
-        dtype = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
+        dtype: np.dtype[Any] = np.dtype(f"{_KINDS[tensor.code]}{tensor.bits // 8}")
         return dtype
     raise TypeError(
         f"{name} has DLPack type {tensor.code} of {tensor.bits} bits, which pycoll does not know. "
