@@ -287,7 +287,7 @@ def test_sigint_interrupts_a_waiting_rank():
     script = """
 pycoll.barrier(comm)
 if rank == 0:
-    print("waits", os.getpid(), flush=True)
+    os.write(1, f"waits {os.getpid()}\\n".encode())
 else:
     comm.recv(source=0)
 try:

@@ -214,7 +214,8 @@ def test_a_killed_job_leaves_nothing_in_dev_shm():
 import os
 arr = pycoll.empty(comm, 1 << 20)
 maps = [line for line in open("/proc/self/maps") if "/dev/shm/#" in line]
-print("ready", os.getpid(), len(maps), all("(deleted)" in line for line in maps), flush=True)
+nameless = all("(deleted)" in line for line in maps)
+os.write(1, f"ready {os.getpid()} {len(maps)} {nameless}\\n".encode())
 time.sleep(60)
 """
     with Job(2, ALLREDUCES + script) as job:
@@ -250,7 +251,9 @@ for group in (pycoll.Group(comm), pycoll.Group(comm)):
 
 
 def test_another_mpis_launcher_is_an_error_that_names_both(launch):
-    other = require("mpiexec.mpich" if mpi_name() == "openmpi" else "mpiexec.openmpi")
+    if mpi_name() != "openmpi":
+        pytest.skip("under Open MPI's launcher, MPICH aborts by itself in MPI_Init")
+    other = require("mpiexec.mpich")
     call = ALLREDUCES + "pycoll.barrier(comm)"
     job = launch(None, [other, "-n", "2", sys.executable, "-c", call])
 
