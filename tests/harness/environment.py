@@ -45,6 +45,7 @@ def prepare_environment():
     for name, value in DEFAULTS.items():
         os.environ.setdefault(name, value)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every rank compiles every module
+    os.environ.pop("PYTHONUNBUFFERED", None)  # or ranks' lines mix, word by word
     # An MPI wheel's mpiexec lies beside Python, whether or not the venv is activated.
     _prepend("PATH", Path(sys.executable).parent)
     _prepend("PYTHONPATH", ROOT / "tests")
