@@ -5,6 +5,7 @@ A size is that of the call's largest buffer. Each contender's result is checked 
 
 from __future__ import annotations
 
+import atexit
 import json
 import statistics
 import sys
@@ -49,6 +50,7 @@ def gloo_calls(whole: Any, part: Any) -> Calls:
     if not dist.is_initialized():
         store = comm.bcast(tempfile.mktemp())
         dist.init_process_group("gloo", f"file://{store}", rank=comm.rank, world_size=comm.size)
+        atexit.register(dist.destroy_process_group)  # or gloo's threads may abort the exit
     dtype = getattr(torch, whole.dtype.name)
     whole, part = (torch.from_numpy(array.view(np.uint8)).view(dtype) for array in (whole, part))
     return {
