@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pycoll import _arrays, _operation
 from pycoll._native import check, ffi, lib
 from pycoll._topology import Topology
 
@@ -17,9 +18,9 @@ def _codes(name_of: Any, count: int) -> dict[str, int]:
     return {ffi.string(name_of(code)).decode(): code for code in range(count)}
 
 
-DTYPES = _codes(lib.pycoll_dtype_name, lib.PYCOLL_DTYPES)
-OPS = _codes(lib.pycoll_op_name, lib.PYCOLL_OPS)
-ALGORITHMS = _codes(lib.pycoll_algorithm_name, lib.PYCOLL_ALGORITHMS)
+DTYPES = _arrays.DTYPES
+OPS = _operation.OPS
+ALGORITHMS = _operation.ALGORITHMS
 COLLECTIVES = _codes(lib.pycoll_collective_name, lib.PYCOLL_ALLTOALL + 1)
 
 # Their larger buffer has a part for each rank.
