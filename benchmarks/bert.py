@@ -21,11 +21,17 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from wire import Testbed
 
 from pycoll._cli._common import format_table, positive_int
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch.nn import Module
 
 MODEL = "google-bert/bert-base-cased"
 LABELS = ("entailment", "neutral", "contradiction")
@@ -35,7 +41,7 @@ ALONE, BASELINE, OURS = "no communication", "torch DDP on gloo", "pycoll DDP"
 TIMEOUT_S = 3600
 
 
-def load_model(tiny):
+def load_model(tiny: bool) -> Module:
     from transformers import BertConfig, BertForSequenceClassification, logging
 
     logging.set_verbosity_error()  # that the classifier is new
@@ -46,7 +52,7 @@ def load_model(tiny):
     return BertForSequenceClassification.from_pretrained(MODEL, num_labels=len(LABELS))
 
 
-def mnli_batches(path, rank):
+def mnli_batches(path: Path, rank: int) -> Iterator[dict[str, Tensor]]:
     """From MultiNLI's .jsonl or GLUE's .tsv, which name their fields alike."""
     import torch
     from transformers import AutoTokenizer
@@ -74,7 +80,7 @@ def mnli_batches(path, rank):
         yield {**batch, "labels": torch.tensor([LABELS.index(row["gold_label"]) for row in rows])}
 
 
-def random_batches(vocabulary, rank):
+def random_batches(vocabulary: int, rank: int) -> Iterator[dict[str, Tensor]]:
     """Pairs of random sentences of about MNLI's lengths, padded alike."""
     import torch
 
@@ -92,7 +98,7 @@ def random_batches(vocabulary, rank):
         }
 
 
-def wrap(model, caps):
+def wrap(model: Module, caps: list[int]) -> dict[str, Module]:
     """Only the wrapper that ran a forward pass acts on the backward pass that follows."""
     import torch
     import torch.distributed as dist
@@ -112,7 +118,7 @@ def wrap(model, caps):
     return variants
 
 
-def run_rank(args):
+def run_rank(args: argparse.Namespace) -> None:
     import torch
     import torch.distributed as dist
 
@@ -127,7 +133,7 @@ def run_rank(args):
     batches = mnli_batches(args.mnli, rank) if args.mnli else random_batches(vocabulary, rank)
     variants = {ALONE: model} if args.calibrate else wrap(model, args.caps)
 
-    def step(name):
+    def step(name: str) -> list[float]:
         batch = next(batches)
         dist.barrier()
         marks = [time.perf_counter()]
@@ -149,7 +155,7 @@ def run_rank(args):
             raise RuntimeError(f"{name} left the ranks with different gradients")
         return worst[:2].tolist()
 
-    def show(progress):
+    def show(progress: str) -> None:
         if rank == 0:
             print(progress, file=sys.stderr, flush=True)
 
@@ -171,7 +177,7 @@ def run_rank(args):
     dist.destroy_process_group()
 
 
-def launch(*options, testbed=None):
+def launch(*options: str, testbed: Testbed | None = None) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         result = Path(folder, "result.json")
         command = [sys.executable, __file__, *sys.argv[1:], *options, "--result", str(result)]
@@ -190,11 +196,11 @@ def launch(*options, testbed=None):
         return json.loads(result.read_text())
 
 
-def medians(samples):
+def medians(samples: list[list[float]]) -> list[float]:
     return [statistics.median(column) for column in zip(*samples)]
 
 
-def summarise(result, target):
+def summarise(result: dict[str, Any], target: float) -> bool:
     samples = result["samples"]
     baseline_s = medians(samples[BASELINE])[0]
     rows = []
@@ -211,7 +217,7 @@ def summarise(result, target):
     return ratio >= target
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("--wire", action="store_true", help="run on two hosts joined by one limited link")

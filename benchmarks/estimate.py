@@ -19,8 +19,10 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import wire
 
@@ -34,7 +36,7 @@ wire.BURST_S = 0.0003
 PYCOLL = [sys.executable, "-m", "pycoll"]
 
 
-def gpt2(layers, width):
+def gpt2(layers: int, width: int) -> dict[str, Any]:
     return {
         **{"model_type": "gpt2", "n_layer": layers, "n_embd": width, "n_head": width // 64},
         **{"vocab_size": 2048, "n_positions": 128, "bos_token_id": 0, "eos_token_id": 0},
@@ -43,7 +45,7 @@ def gpt2(layers, width):
     }
 
 
-def llama(layers, width):
+def llama(layers: int, width: int) -> dict[str, Any]:
     return {
         **{"model_type": "llama", "num_hidden_layers": layers, "hidden_size": width},
         **{"num_attention_heads": 4, "num_key_value_heads": 2, "intermediate_size": 3 * width},
@@ -72,13 +74,13 @@ CASES = [
 
 
 @contextlib.contextmanager
-def two_ranks(part):
+def two_ranks(part: str) -> Iterator[Callable[..., float]]:
     """Yield a function that runs a command on both ranks and returns the seconds it took."""
     quiet = {"OMP_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore", "TRANSFORMERS_VERBOSITY": "error"}
     with contextlib.ExitStack() as stack:
         testbed = MBIT[part] and stack.enter_context(wire.Testbed("2", mbit=MBIT[part]))
 
-        def run(command, **env):
+        def run(command: Sequence[object], **env: str) -> float:
             started = time.perf_counter()
             words, env = [*map(str, command)], {**quiet, **env}
             if testbed:
@@ -96,14 +98,14 @@ def two_ranks(part):
         yield run
 
 
-def model_arguments(case, folder):
+def model_arguments(case: Case, folder: Path) -> list[str]:
     path = folder / f"{case.name.replace(' ', '-')}.json"
     path.write_text(json.dumps(case.config))
     sizes = ["--seq-length", str(case.sequence), "--micro-batch-size", str(case.micro_batch)]
     return ["--model", str(path), *sizes]
 
 
-def predict(part, folder, run):
+def predict(part: str, folder: Path, run: Callable[..., float]) -> dict[str, Any]:
     """Return the rows of each case, and what finding them cost."""
     cases = [case for case in CASES if case.part == part]
     probe, profile = folder / f"{part}.probe.json", folder / f"{part}.profile"
@@ -136,7 +138,7 @@ def predict(part, folder, run):
     }
 
 
-def run_part(part, folder):
+def run_part(part: str, folder: Path) -> None:
     jobs, trained = folder / f"{part}.jobs.json", folder / f"{part}.trained.json"
     trained.unlink(missing_ok=True)
     with two_ranks(part) as run:
@@ -163,31 +165,31 @@ class Outcome:
     process_bytes: tuple  # predicted, and measured less the model
 
     @property
-    def step_s(self):
+    def step_s(self) -> float:
         return statistics.median(s for run in self.runs for s in run["step_s"])
 
     @property
-    def noise(self):
+    def noise(self) -> float:
         medians = [statistics.median(run["step_s"]) for run in self.runs]
         return (max(medians) - min(medians)) / self.step_s
 
     @property
-    def error(self):
+    def error(self) -> float:
         return self.row["step_s"] / self.step_s - 1
 
     @property
-    def model_bytes(self):
+    def model_bytes(self) -> float:
         return max(run["peak_bytes"] for run in self.runs)
 
     @property
-    def model_error(self):
+    def model_error(self) -> float:
         return self.row["model_bytes_per_rank"] / self.model_bytes - 1
 
     @property
-    def memory_error(self):
+    def memory_error(self) -> float:
         return self.process_bytes[0] / (self.process_bytes[1] + self.model_bytes) - 1
 
-    def cells(self):
+    def cells(self) -> list[object]:
         return [
             f"{MBIT[self.part]} Mbit/s" if MBIT[self.part] else "one node",
             *(self.row["case"], self.row["layout"], self.row["basis"], self.row["batch"]),
@@ -198,7 +200,7 @@ class Outcome:
         ]
 
 
-def report(folder):
+def report(folder: Path) -> bool:
     outcomes, spent = [], dict.fromkeys(("measuring", "wall", "steps", "trials"), 0.0)
     for part in MBIT:
         if not (folder / f"{part}.trained.json").exists():
@@ -223,7 +225,7 @@ def report(folder):
     return summarise(outcomes, spent)
 
 
-def summarise(outcomes, spent):
+def summarise(outcomes: list[Outcome], spent: dict[str, float]) -> bool:
     errors = [abs(outcome.error) for outcome in outcomes]
     noises = [outcome.noise for outcome in outcomes]
     model_errors = [abs(outcome.model_error) for outcome in outcomes]
@@ -232,7 +234,8 @@ def summarise(outcomes, spent):
         ranked = [outcome.step_s for outcome in outcomes if outcome.row["case"] == case]
         losses.append(ranked[0] / min(ranked) - 1)
 
-    def cost(ours, theirs):  # both use the same two cores, so time and cost have the same ratio
+    def cost(ours: str, theirs: str) -> tuple[float, float, str]:
+        # Both use the same two cores, so time and cost have the same ratio.
         return spent[ours] / spent[theirs], 0.25, f"{spent[ours]:.0f} s of {spent[theirs]:.0f} s"
 
     lines = {
@@ -267,7 +270,7 @@ def summarise(outcomes, spent):
     return all(value <= target for value, target, _ in lines.values())
 
 
-def rank_fugaku():
+def rank_fugaku() -> bool:
     command = [*PYCOLL, "estimate", "--num-layers=40", "--hidden-size=5184", "--vocab-size=50000"]
     command += ["--num-attention-heads=36", "--seq-length=2048", "--global-batch-size=2016"]
     command += ["--tokens=380B", "--machines=fugaku", "--max-nodes=13824", "--json"]
@@ -279,7 +282,7 @@ def rank_fugaku():
     return seconds < 10
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     known = [*MBIT, "report", "fugaku"]
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(known)} (default: all)")

@@ -13,7 +13,9 @@ import gc
 import json
 import sys
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -22,8 +24,11 @@ WARM_UP_STEPS = {"ddp": 5, "zero3": 3}  # these two watch their first steps, the
 LEARNING_RATE = 1e-4
 CLIP_NORM = 1.0
 
+Job = dict[str, Any]
+StepAndClose = tuple[Callable[[], None], Callable[[], None]]
 
-def hugging_face_model(job):
+
+def hugging_face_model(job: Job) -> torch.nn.Module:
     import transformers
 
     config = transformers.AutoConfig.for_model(**job["config"], use_cache=False)
@@ -33,19 +38,19 @@ def hugging_face_model(job):
     return model.train()
 
 
-def micro_batches(job):
+def micro_batches(job: Job) -> torch.Tensor:
     shape = (job["micro_batches"], job["micro_batch"], job["sequence"])
     return torch.randint(job["config"]["vocab_size"], shape)
 
 
-def ddp_step(job):
+def ddp_step(job: Job) -> StepAndClose:
     from pycoll.integrations.torch import DistributedDataParallel
 
     model = DistributedDataParallel(hugging_face_model(job))
     optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE)
     *early, last = micro_batches(job)
 
-    def step():
+    def step() -> None:
         for tokens in early:
             with model.no_sync():
                 model(tokens, labels=tokens).loss.backward()
@@ -57,7 +62,7 @@ def ddp_step(job):
     return step, lambda: None
 
 
-def zero_step(job):
+def zero_step(job: Job) -> StepAndClose:
     from pycoll.integrations import deepspeed
 
     config = {
@@ -71,7 +76,7 @@ def zero_step(job):
     engine, *_ = deepspeed.initialize(model=hugging_face_model(job), config=config)
     batches = micro_batches(job)
 
-    def step():
+    def step() -> None:
         for tokens in batches:
             engine.backward(engine(tokens, labels=tokens).loss)
             engine.step()
@@ -79,7 +84,7 @@ def zero_step(job):
     return step, engine.destroy
 
 
-def megatron_model(job):
+def megatron_model(job: Job) -> torch.nn.Module:
     from megatron.core import parallel_state
     from megatron.core.distributed import finalize_model_grads
     from megatron.core.models.gpt import GPTModel
@@ -131,7 +136,7 @@ def megatron_model(job):
     )
 
 
-def megatron_step(job):
+def megatron_step(job: Job) -> StepAndClose:
     from megatron.core import distributed, parallel_state, tensor_parallel
     from megatron.core.optimizer import OptimizerConfig, get_megatron_optimizer
     from megatron.core.pipeline_parallel import get_forward_backward_func
@@ -155,11 +160,13 @@ def megatron_step(job):
     positions = torch.arange(job["sequence"]).expand(job["micro_batch"], -1)
     future = torch.ones(1, 1, job["sequence"], job["sequence"], dtype=torch.bool).triu(1)
 
-    def forward(batches, model):
+    def forward(
+        batches: Iterator[torch.Tensor], model: torch.nn.Module
+    ) -> tuple[torch.Tensor, Callable]:
         tokens = next(batches)
         return model(tokens, positions, future, labels=tokens), lambda losses: (losses.mean(), {})
 
-    def step():
+    def step() -> None:
         model.zero_grad_buffer()
         optimizer.zero_grad()
         get_forward_backward_func()(
@@ -176,18 +183,18 @@ def megatron_step(job):
     return step, parallel_state.destroy_model_parallel
 
 
-def status_bytes(field):
+def status_bytes(field: str) -> int:
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) * 1024
 
 
-def largest(values):
+def largest(values: list[float]) -> list[float]:
     tensor = torch.tensor(values, dtype=torch.float64)
     dist.all_reduce(tensor, dist.ReduceOp.MAX)
     return tensor.tolist()
 
 
-def train(job):
+def train(job: Job) -> dict[str, Any]:
     gc.collect()
     gc.freeze()  # or DeepSpeed's set-up spends seconds collecting among the libraries' objects
     ctypes.CDLL(None).malloc_trim(0)
@@ -214,7 +221,7 @@ def train(job):
     }
 
 
-def load_frameworks(jobs):
+def load_frameworks(jobs: list[Job]) -> None:
     """Train a toy of each kind, so that no job's memory includes code loaded on first use."""
     import deepspeed  # noqa: F401
 
@@ -225,7 +232,7 @@ def load_frameworks(jobs):
         train({**job, "config": config, "steps": 0, "micro_batches": 1, "micro_batch": 1})
 
 
-def main():
+def main() -> None:
     import pycoll.integrations.torch  # noqa: F401 (registers the backend, also in a source tree)
     from pycoll.integrations import megatron
 

@@ -20,13 +20,13 @@ TARGET = 4.0
 ROUND_S = 0.05
 
 
-def slowest(seconds):
+def slowest(seconds: float) -> float:
     tensor = torch.tensor(seconds, dtype=torch.float64)
     dist.all_reduce(tensor, op=dist.ReduceOp.MAX)
     return tensor.item()
 
 
-def seconds_per_call(tensor, group, calls):
+def seconds_per_call(tensor: torch.Tensor, group: dist.ProcessGroup, calls: int) -> float:
     dist.barrier()
     start = time.perf_counter()
     for _ in range(calls):
@@ -34,7 +34,7 @@ def seconds_per_call(tensor, group, calls):
     return slowest((time.perf_counter() - start) / calls)
 
 
-def check(tensor, name, group):
+def check(tensor: torch.Tensor, name: str, group: dist.ProcessGroup) -> None:
     ramp = torch.arange(tensor.numel(), dtype=torch.int32).remainder_(251).float()
     size = dist.get_world_size()
     torch.mul(ramp, dist.get_rank() + 1, out=tensor)
@@ -43,7 +43,7 @@ def check(tensor, name, group):
         raise RuntimeError(f"{name} gave a wrong sum of {tensor.numel()} elements")
 
 
-def measure(nbytes, groups, rounds):
+def measure(nbytes: int, groups: dict[str, dist.ProcessGroup], rounds: int) -> dict[str, float]:
     tensor = torch.empty(max(nbytes // 4, 1))
     for name, group in groups.items():
         check(tensor, name, group)
@@ -59,7 +59,7 @@ def measure(nbytes, groups, rounds):
     return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--sizes", type=sizes, default="8,4k,64k,1MiB,4MiB,16MiB,64MiB,128MiB")
     parser.add_argument("--rounds", type=positive_int, default=9)

@@ -19,7 +19,7 @@ HERE = Path(__file__).resolve().parent
 CONTEXT = 64
 
 
-def parse_arguments():
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--text", type=Path, default=HERE.parent / "LICENSE")
     parser.add_argument("--config", type=Path, default=HERE / "deepspeed_config.json")
@@ -35,12 +35,12 @@ def parse_arguments():
     return args
 
 
-def report(message):
+def report(message: str) -> None:
     if dist.get_rank() == 0:
         print(message, flush=True)
 
 
-def main():
+def main() -> None:
     args = parse_arguments()
     torch.manual_seed(0)
     model = build_gpt(args.layers, args.width, CONTEXT)

@@ -7,6 +7,7 @@ Ranks that are left over after tensor and pipeline parallelism work on other dat
 
 import argparse
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
@@ -32,7 +33,7 @@ MICRO_BATCH = 4
 MICRO_BATCHES = 2
 
 
-def parse_arguments():
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--text", type=Path, default=Path(__file__).parents[1] / "LICENSE")
     parser.add_argument("--steps", type=int, default=200)
@@ -46,7 +47,7 @@ def parse_arguments():
     return args
 
 
-def build_model(args):
+def build_model(args: argparse.Namespace) -> DistributedDataParallel:
     config = TransformerConfig(
         num_layers=args.layers,
         hidden_size=args.width,
@@ -75,7 +76,7 @@ def build_model(args):
     return model
 
 
-def windows(path):
+def windows(path: Path) -> Iterator[torch.Tensor]:
     """Yield random pieces of the text: the same on all ranks that share a copy of the model."""
     text = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
     generator = torch.Generator().manual_seed(parallel_state.get_data_parallel_rank())
@@ -84,14 +85,16 @@ def windows(path):
         yield text[starts + torch.arange(CONTEXT + 1)].long()
 
 
-def forward_step(batches, model):
+def forward_step(
+    batches: Iterator[torch.Tensor], model: torch.nn.Module
+) -> tuple[torch.Tensor, Callable]:
     window = next(batches)
     positions = torch.arange(CONTEXT).expand(MICRO_BATCH, -1)
     output = model(window[:, :-1], positions, None, labels=window[:, 1:].contiguous())
     return output, lambda losses: (losses.mean(), {"loss": losses.mean().item()})
 
 
-def main():
+def main() -> None:
     args = parse_arguments()
     pycoll.integrations.megatron.enable()
     dist.init_process_group("pycoll")

@@ -4,17 +4,20 @@ import json
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 STEPS = ("info", "default", "trix6", "decision")
 ALGORITHMS = ("auto", "ring", "torus")
 LOG_LINES = 30
 
+Rows = list[dict[str, Any]]
 
-def read(folder, name):
+
+def read(folder: Path, name: str) -> str:
     return (folder / name).read_text(errors="replace")
 
 
-def results_of(folder, step):
+def results_of(folder: Path, step: str) -> Rows:
     """The rows that `pycoll bench --json` printed, among whatever the MPI library printed."""
     for line in read(folder, f"{step}.out").splitlines():
         if line.startswith("{"):
@@ -22,11 +25,11 @@ def results_of(folder, step):
     return []
 
 
-def block(text):
+def block(text: str) -> str:
     return "\n".join(f"    {line}" for line in text.strip().splitlines() or ["(nothing)"])
 
 
-def timing_table(default, trix6):
+def timing_table(default: Rows, trix6: Rows) -> str:
     ours = {(row["bytes"], row["algorithm"]): row for row in default}
     forced = {row["bytes"]: row for row in trix6}
     header = ["Bytes", *(f"pycoll {name}" for name in ALGORITHMS), "Fujitsu default", "trix6"]
@@ -42,7 +45,7 @@ def timing_table(default, trix6):
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def problems_in(folder, results):
+def problems_in(folder: Path, results: dict[str, Rows]) -> list[str]:
     problems = []
     for step in STEPS:
         status = read(folder, f"{step}.status").strip()
@@ -59,7 +62,7 @@ def problems_in(folder, results):
     return problems
 
 
-def main(folder):
+def main(folder: Path) -> int:
     results = {step: results_of(folder, step) for step in ("default", "trix6")}
     problems = problems_in(folder, results)
     prefixes = ("PJM_NODE", "PJM_MPI", "PJM_RSCGRP", "OMPI_MCA_co", "PYCOLL_")

@@ -35,7 +35,9 @@ BUS_FACTORS: dict[str, Callable[[int], float]] = {
 class Case:
     """One rank's buffers for a collective of `count` elements, or that many for each rank."""
 
-    def __init__(self, comm: MPI.Intracomm, collective: str, dtype: np.dtype[Any], count: int):
+    def __init__(
+        self, comm: MPI.Intracomm, collective: str, dtype: np.dtype[Any], count: int
+    ) -> None:
         self.comm, self.collective, self.dtype, self.count = comm, collective, dtype, count
         self.reduces = "reduce" in collective
         # In a large job, ranks take turns to contribute to a sum. Truth values cannot count at all.
