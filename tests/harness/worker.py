@@ -13,6 +13,7 @@ from mpi4py import MPI
 
 from harness.batch import SHOW_STACK, banner
 from harness.environment import IN_A_BATCH, seed_hypothesis
+from pycoll._mpi import locked
 
 
 class Rank:
@@ -27,8 +28,13 @@ class Rank:
             print(json.dumps({"case": case, **fields}), file=file)
 
     def wait_for_all(self):
-        request = self.comm.Ibarrier()
-        while not request.Test():
+        # Under THREAD_SERIALIZED, the torch backend's threads outlive a test and still call MPI.
+        with locked():
+            request = self.comm.Ibarrier()
+        while True:
+            with locked():
+                if request.Test():
+                    return
             time.sleep(0.0002)  # leave the cores to ranks that still work
 
     def pytest_collectreport(self, report):
