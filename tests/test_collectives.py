@@ -158,6 +158,18 @@ def test_allgather_also_works_in_place(group):
         np.testing.assert_array_equal(out, expected)
 
 
+@pytest.mark.ranks(3)
+@pytest.mark.parametrize("nodes", [None, "3"])
+def test_an_allgather_too_long_for_the_caches_fills_just_its_output(comm, nodes):
+    expected = np.random.default_rng(0).integers(1, 256, 3 * 3_000_017, np.uint8)
+    around = np.zeros(expected.size + 10, np.uint8)
+
+    with pycoll.Group(comm, nodes) as group:
+        pycoll.allgather(group, np.split(expected, 3)[comm.rank], out=around[5:-5])
+
+    np.testing.assert_array_equal(around, np.pad(expected, 5))
+
+
 def test_broadcast_and_reduce_work_from_every_root(group):
     for root in range(group.size):
         count = COUNTS[(root + 3) % len(COUNTS)]

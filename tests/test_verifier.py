@@ -29,6 +29,10 @@ def change(transfers, index, **fields):
     transfers[index] = transfers[index]._replace(**fields)
 
 
+def copy_step(*receives, within_node=False):
+    return Step(lib.PYCOLL_COPY, OUT, OUT, within_node, False, False, [], list(receives))
+
+
 def own_index(step, rank):
     return [receive.peer for receive in step.receives].index(rank)
 
@@ -75,8 +79,15 @@ def test_sending_before_receiving_which_only_eager_sends_survive():
 
 def test_a_rank_that_skips_a_step_of_its_node():
     program = sound_program("2", 4)
-    program.strands[0][0].append(Step(lib.PYCOLL_COPY, OUT, OUT, True, False, [], []))
+    program.strands[0][0].append(copy_step(within_node=True))
     assert_rejected(program, "deadlocks")
+
+
+def test_a_step_between_a_fold_and_the_return_of_its_result():
+    program = sound_program("1", 2, method="node")
+    for steps in program.strands[0]:
+        steps.insert(1, copy_step(within_node=True))
+    assert_rejected(program, "does not return")
 
 
 def test_a_part_that_no_strand_covers():
@@ -156,5 +167,5 @@ def test_rounding_at_every_hop():
 def test_a_copy_that_overlaps_itself():
     program = sound_program()
     shifted = Transfer(peer=0, buffer=OUT, offset=1, units=4, source=0)
-    program.strands[0][0].append(Step(lib.PYCOLL_COPY, OUT, OUT, False, False, [], [shifted]))
+    program.strands[0][0].append(copy_step(shifted))
     assert_rejected(program, "overlaps its operand")

@@ -61,9 +61,14 @@ static pycoll_delivery copy_in(const pycoll_group *group, const pycoll_strand *s
 void pycoll_post_round(pycoll_group *group, pycoll_strand *strand) {
     pycoll_channel_begin(&strand->channel, has_single_readers(strand));
     pycoll_notice *notice = pycoll_notice_of(&strand->channel, strand->channel.rank);
-    if (!(group->run.may_offer && pycoll_offer(group, strand, notice)) &&
-        !lend(group, strand, notice))
+    if (strand->reply) {
+        notice->delivery = PYCOLL_ON_TRAYS;
+        notice->offset = (uintptr_t)strand->reply % PYCOLL_TRAY_SKEW;
+        strand->reply = NULL;
+    } else if (!(group->run.may_offer && pycoll_offer(group, strand, notice)) &&
+               !lend(group, strand, notice)) {
         notice->delivery = copy_in(group, strand, notice);
+    }
     strand->delivery = notice->delivery;
     notice->signature = group->run.signature;
     pycoll_channel_post(&strand->channel);
@@ -89,6 +94,26 @@ static void find_sources(const pycoll_group *group, pycoll_strand *strand) {
             strand->sources[at] = (notice->delivery == PYCOLL_INLINE ? notice->data : slot) +
                                   step->receive[at].source * group->run.unit_bytes[step->from];
     }
+}
+
+/* Between two ranks, the tray that brought an operand takes the result back in the next round.
+ * Writing it there while folding saves a pass over it, and a trip for each cache line. */
+static bool fold_onto_tray(const pycoll_run_state *run, pycoll_strand *strand) {
+    const pycoll_step *step = &strand->step;
+    const pycoll_channel *channel = &strand->channel;
+    if (!step->returns_result || channel->ranks != 2 || step->receives == 0 ||
+        strand->buffer[step->from] != strand->buffer[step->to])
+        return false;
+    int peer = 1 - channel->rank;
+    const pycoll_notice *notice = pycoll_notice_of(channel, peer);
+    if (notice->delivery != PYCOLL_ON_TRAYS)
+        return false;
+
+    void *both[] = {strand->buffer[step->to] + step->receive->offset * run->unit_bytes[step->to],
+                    pycoll_tray(channel, peer, channel->rank) + notice->offset};
+    pycoll_reduce_to_all(&run->reduction, both, 2, step->receive->count);
+    strand->reply = both[1];
+    return true;
 }
 
 /* A rank whose call has failed has its array back, and may be changing it. */
@@ -125,7 +150,7 @@ pycoll_status pycoll_finish_round(pycoll_group *group, pycoll_strand *strand) {
     } else if (offers > 0) {
         /* Only some ranks could offer. Nothing has changed yet, so start again without offers. */
         pycoll_cursor_start(&strand->cursor, &group->run.plan, strand->index);
-    } else {
+    } else if (!fold_onto_tray(&group->run, strand)) {
         find_sources(group, strand);
         pycoll_apply_step(&group->run, strand);
     }

@@ -10,6 +10,8 @@
 /* With fewer tags than this to spare, signatures would collide too often to rely on. */
 enum { ENOUGH_SIGNATURES = 1 << 20 };
 
+enum { LEAST_STREAMED_BYTES = 8 << 20 };
+
 static uint64_t signature_of(const pycoll_request *request) {
     const pycoll_call *call = &request->call;
     uint64_t kind = (uint64_t)call->collective << 12 | call->dtype << 8 | call->op << 4 |
@@ -86,6 +88,9 @@ static pycoll_status start_plan(pycoll_group *group, const pycoll_setup *setup,
     run->shared[PYCOLL_IN] = pycoll_array_holding(group, in);
     run->shared[PYCOLL_OUT] = in == out ? run->shared[PYCOLL_IN] : pycoll_array_holding(group, out);
     run->may_offer = method == PYCOLL_BY_NODE || method == PYCOLL_BY_NODE_AT_ONCE;
+    run->streams = work->collective == PYCOLL_ALLGATHER &&
+                   work->count * pycoll_dtype_bytes(work->dtype) >=
+                       LEAST_STREAMED_BYTES / (size_t)setup->embedding->ranks;
     return pycoll_start_strands(group, &cached->scratch, in, out);
 }
 

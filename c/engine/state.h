@@ -67,6 +67,7 @@ typedef struct {
     const void **sources; /* where the data of each of the step's receives is */
     pycoll_channel channel;
     pycoll_delivery delivery; /* this rank's, since its notice is soon in another core's cache */
+    const char *reply;        /* where the last round left this one's data on its tray, or NULL */
     pycoll_step step;
     pycoll_cursor cursor;
 } pycoll_strand;
@@ -103,6 +104,7 @@ typedef struct {
     size_t unit_bytes[PYCOLL_BUFFERS];
     const pycoll_array *shared[PYCOLL_BUFFERS]; /* the array that holds each buffer, if any */
     bool may_offer;                             /* until the first round */
+    bool streams;                               /* the output would not stay in the caches */
     pycoll_agreement agreement;
     uint64_t *splits; /* the bytes for each rank, then those from each */
 } pycoll_run_state;

@@ -127,7 +127,11 @@ void pycoll_apply_step(const pycoll_run_state *run, pycoll_strand *strand) {
         if (step->action == PYCOLL_CLEAR) {
             memset(to, 0, receive->count * unit_bytes);
         } else if (step->action == PYCOLL_COPY) {
-            if (strand->sources[at] != to)
+            if (strand->sources[at] == to)
+                continue;
+            if (run->streams && step->to == PYCOLL_OUT)
+                pycoll_stream(to, strand->sources[at], receive->count * unit_bytes);
+            else
                 pycoll_copy(to, strand->sources[at], receive->count * unit_bytes);
         } else if (at + 1 == step->receives || receive[1].offset != receive->offset) {
             pycoll_reduce(&run->reduction, to, form_of(step->to), strand->sources + first,

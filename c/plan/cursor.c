@@ -68,6 +68,7 @@ bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step) {
         step->to = phase->to;
         step->within_node = phase->row.within_node;
         step->overwrites_sends = phase->symmetric;
+        step->returns_result = phase->returns_result;
         step->sends = step->receives = 0;
         phase->spread(phase, phase->action == PYCOLL_FOLD ? phase->steps - 1 - index : index, step);
         if (step->sends > 0 || step->receives > 0 || step->within_node)

@@ -67,6 +67,7 @@ pycoll_phase *pycoll_lay(pycoll_route *route,
     phase->inbox = 0;
     phase->combines = true;
     phase->symmetric = false;
+    phase->returns_result = false;
     phase->row.within_node = false;
     route->range = kept;
     return phase;

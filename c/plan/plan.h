@@ -132,6 +132,7 @@ typedef struct {
     pycoll_buffer from, to;
     bool within_node;      /* every rank of the node takes this step, perhaps with no transfer */
     bool overwrites_sends; /* a result goes where a send was read, if input and output are one */
+    bool returns_result;   /* the next step sends this fold's result to those who sent operands */
     int sends, receives;
     pycoll_transfer *send, *receive; /* the caller's, each with room for pycoll_step_capacity() */
 } pycoll_step;
@@ -165,6 +166,7 @@ struct pycoll_phase {
     size_t inbox;      /* the most units that one step folds */
     bool combines;     /* whether folding writes `kept`, or leaves it where it was */
     bool symmetric;    /* folding leaves everyone with the result, so nothing is spread */
+    bool returns_result;
     pycoll_action action;
     pycoll_buffer from, to;
     size_t from_origin, to_origin; /* added to offsets */

@@ -138,6 +138,8 @@ static void allreduce(pycoll_route *route, place in, place out, bool staged) {
     if (staged)
         move(route, route->range, stage, out);
     spread_back(route, first, end, out);
+    if (route->plan->schedule->method == PYCOLL_BY_NODE)
+        route->cursor->program[first].returns_result = route->cursor->program[first].steps == 1;
 }
 
 static void aggregate(pycoll_route *route, bool staged) {

@@ -29,6 +29,7 @@ class Step(NamedTuple):
     target: int
     within_node: bool
     overwrites_sends: bool
+    returns_result: bool
     sends: list[Transfer]
     receives: list[Transfer]
 
@@ -94,7 +95,5 @@ def _copy_step(step: Any) -> Step:
         [Transfer(t.peer, t.buffer, t.offset, t.count, t.source) for t in transfers]
         for transfers in (step.send[0 : step.sends], step.receive[0 : step.receives])
     )
-    origin = getattr(step, "from")
-    return Step(
-        step.action, origin, step.to, step.within_node, step.overwrites_sends, sends, receives
-    )
+    flags = step.within_node, step.overwrites_sends, step.returns_result
+    return Step(step.action, getattr(step, "from"), step.to, *flags, sends, receives)

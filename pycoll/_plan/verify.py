@@ -214,12 +214,20 @@ class _Execution:
             if receive.peer != rank and any(span.overlaps(sent) for sent in read):
                 raise PlanError("a receive overwrites data that is being sent")
 
+    def _check_return(self, rank: int, step: Step, following: list[Step]) -> None:
+        folded = {(t.peer, step.target, t.offset, t.units) for t in step.receives if t.peer != rank}
+        sends = [send for later in following if later.within_node for send in later.sends]
+        if folded != {(t.peer, t.buffer, t.offset, t.units) for t in sends}:
+            raise PlanError("the next step does not return this one's result")
+
     def _start(self, rank: int) -> None:
         state = self.ranks[rank]
         step = state.steps[state.at]
         self._check_limits(rank, step)
         read = [self._span(rank, t.buffer, t.offset, t.units, write=False) for t in step.sends]
         self._check_hazards(rank, step, read)
+        if step.returns_result:
+            self._check_return(rank, step, state.steps[state.at + 1 : state.at + 2])
 
         state.arrived = {}
         state.unmatched = 1  # so that the step cannot finish while it is being posted
