@@ -1,8 +1,8 @@
 """Compare pycoll with Open MPI, MPICH, Intel MPI and gloo on one node, all called from Python.
 
-Each MPI library gets a venv of its own under --venvs, made on first use. pycoll and gloo run in the
-current environment, which needs torch. The contenders take turns for several rounds, and each keeps
-its best median. Exits with status 1 if a target is missed.
+Each MPI library gets a venv of its own under --venvs, made on first use. pycoll and gloo come from
+the current environment, which needs torch. Each peer takes turns with pycoll in one launch, so that
+a change in the machine's speed falls on both alike. Exits with status 1 if a target is missed.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import json
 import os
 import platform
 import shutil
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -36,6 +37,7 @@ CROWDED = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "OMPI_MCA_mpi_yield_when_idle": "1",
 }
+Samples = list[dict[str, float]]  # for each turn, the seconds of each contender
 
 
 class Case(NamedTuple):
@@ -86,9 +88,9 @@ def venv_for(peer: str, venvs: Path) -> Path:
     return venv.resolve()
 
 
-def measure(contender: str, suite: Suite, venvs: Path) -> list[float]:
-    if contender in WHEELS:
-        folder = venv_for(contender, venvs) / "bin"
+def measure(peer: str, ours: list[str], suite: Suite, venvs: Path) -> list[Samples]:
+    if peer in WHEELS:
+        folder = venv_for(peer, venvs) / "bin"
         mpiexec, python = str(folder / "mpiexec"), str(folder / "python")
     else:
         folder, python = Path(sys.executable).parent, sys.executable
@@ -96,20 +98,23 @@ def measure(contender: str, suite: Suite, venvs: Path) -> list[float]:
     crowded = suite.ranks > (os.cpu_count() or 1)
     environment = {**os.environ, **ENVIRONMENT, **(CROWDED if crowded else {})}
     environment["PATH"] = f"{folder}{os.pathsep}{environment['PATH']}"
-    cases = json.dumps([case[:3] for case in suite.cases])
-    command = [mpiexec, "-n", str(suite.ranks), python, str(WORKER), contender, cases]
+    cases = [case[:3] for case in suite.cases]
+    order = json.dumps({"contenders": [peer, *ours], "cases": cases, "path": sys.path})
+    command = [mpiexec, "-n", str(suite.ranks), python, str(WORKER), order]
     job = subprocess.run(command, env=environment, stdout=subprocess.PIPE, timeout=900, check=True)
     return list(json.loads(job.stdout.splitlines()[-1]))
 
 
-def report(suite: Suite, peers: list[str], ours: list[str], times: dict[str, list[float]]) -> bool:
+def report(suite: Suite, peers: list[str], ours: list[str], samples: list[Samples]) -> bool:
     rows, met = [], True
-    for index, case in enumerate(suite.cases):
-        fastest = min(times[peer][index] for peer in peers)
+    for case, turns in zip(suite.cases, samples):
         row = [case.collective, format_bytes(case.nbytes)]
-        row += [f"{1e6 * times[name][index]:,.2f}" for name in peers + ours]
+        for name in peers + ours:
+            row.append(f"{1e6 * statistics.median(t[name] for t in turns if name in t):,.2f}")
         for name, target in zip(ours, case.targets):
-            ratio = fastest / times[name][index]
+            ratio = min(
+                statistics.median(t[peer] / t[name] for t in turns if peer in t) for peer in peers
+            )
             met &= ratio >= target
             row.append(f"{ratio:.2f}x ({target:g}x{'' if ratio >= target else ', MISSED'})")
         rows.append(row)
@@ -130,14 +135,14 @@ def main() -> int:
         suite = SUITES[name]
         peers = [p for p in suite.peers if p != "Intel MPI" or platform.machine() == "x86_64"]
         ours = list(OURS[: len(suite.cases[0].targets)])
-        times: dict[str, list[float]] = {}
+        samples: list[Samples] = [[] for _ in suite.cases]
         for turn in range(args.rounds):
-            for contender in peers + ours:
-                print(f"{name}, round {turn + 1}: {contender}", file=sys.stderr)
-                measured = measure(contender, suite, args.venvs)
-                times[contender] = list(map(min, measured, times.get(contender, measured)))
+            for peer in peers:
+                print(f"{name}, round {turn + 1}: {peer}", file=sys.stderr)
+                for kept, new in zip(samples, measure(peer, ours, suite, args.venvs)):
+                    kept += new
         print(f"\n{name}: {suite.ranks} ranks, {suite.cases[0].dtype}, microseconds, measured")
-        met &= report(suite, peers, ours, times)
+        met &= report(suite, peers, ours, samples)
     return 0 if met else 1
 
 

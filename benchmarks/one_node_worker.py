@@ -1,4 +1,4 @@
-"""One contender's ranks in one_node.py. Prints the median seconds of each case as JSON.
+"""The ranks that time one peer beside pycoll for one_node.py. Prints each case's samples as JSON.
 
 A size is that of the call's largest buffer. Each contender's result is checked before it is timed.
 """
@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import atexit
 import json
-import statistics
 import sys
 import tempfile
 import time
@@ -83,7 +82,8 @@ def time_calls(call: Callable[[], object], calls: int) -> float:
     return float(comm.allreduce(time.perf_counter() - start, MPI.MAX)) / calls
 
 
-def measure(contender: str, collective: str, dtype: Any, nbytes: int) -> float:
+def prepare(contender: str, collective: str, dtype: Any, nbytes: int) -> Callable[[], float]:
+    """Return a function that takes one sample."""
     if dtype == "bfloat16":
         import ml_dtypes
 
@@ -103,10 +103,17 @@ def measure(contender: str, collective: str, dtype: Any, nbytes: int) -> float:
     calls = 1
     while time_calls(call, calls) * calls < SAMPLE_S:  # also the warm-up
         calls *= 2
-    return statistics.median(time_calls(call, calls) for _ in range(SAMPLES))
+    return lambda: time_calls(call, calls)
+
+
+def measure(contenders: list[str], case: list[Any]) -> list[dict[str, float]]:
+    samplers = {contender: prepare(contender, *case) for contender in contenders}
+    return [{name: sample() for name, sample in samplers.items()} for _ in range(SAMPLES)]
 
 
 if __name__ == "__main__":
-    seconds = [measure(sys.argv[1], *case) for case in json.loads(sys.argv[2])]
+    order = json.loads(sys.argv[1])
+    sys.path += order["path"]  # pycoll and torch, behind this venv's own MPI
+    samples = [measure(order["contenders"], case) for case in order["cases"]]
     if comm.rank == 0:
-        print(json.dumps(seconds))
+        print(json.dumps(samples))

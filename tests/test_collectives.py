@@ -158,6 +158,26 @@ def test_allgather_also_works_in_place(group):
         np.testing.assert_array_equal(out, expected)
 
 
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("chunk_bytes", [None, 40_000])
+@pytest.mark.parametrize("last_tile", [0, 1, 3, 9, 1009])
+@pytest.mark.parametrize("shared_on", [None, 1])
+def test_two_ranks_hand_results_back_at_any_alignment(comm, chunk_bytes, last_tile, shared_on):
+    count = 2**14 * 5 + last_tile
+    with pycoll.Group(comm, chunk_bytes=chunk_bytes) as group:
+        shared = pycoll.empty(group, count + 8, np.int64)
+        around = shared if comm.rank == shared_on else np.empty_like(shared)
+        for skew in (1, 2 + 3 * comm.rank):
+            around[:] = 0
+            arr = around[skew:][:count]
+            arr[:] = ramp(comm.rank, count)
+            out = pycoll.allreduce(group, arr, out=np.empty_like(arr))
+            pycoll.allreduce(group, arr)
+
+            np.testing.assert_array_equal(out, total(2, count))
+            np.testing.assert_array_equal(around, np.pad(out, (skew, 8 - skew)))
+
+
 @pytest.mark.ranks(3)
 @pytest.mark.parametrize("nodes", [None, "3"])
 def test_an_allgather_too_long_for_the_caches_fills_just_its_output(comm, nodes):

@@ -20,6 +20,12 @@ def test_auto_is_the_cheapest_and_never_beats_the_links(topology):
             assert auto_s <= predict_seconds(topology, None, nbytes, algorithm=algorithm)
 
 
+def test_two_ranks_on_a_node_swap_short_vectors_and_share_out_long_ones():
+    planner = Planner(Placement("1", 2))
+    chosen = [method_name(planner.select(Call(count))) for count in (1 << 10, 1 << 14, 1 << 25)]
+    assert chosen == ["node (at once)", "node", "node"]
+
+
 def test_short_vectors_take_few_steps_and_long_ones_overlap_on_all_links():
     planner = Planner(Placement("8x8x8"))
     short, long = planner.select(Call(2)), planner.select(Call(1 << 27))

@@ -15,5 +15,6 @@ core_sources += files(
     'serve.c',
     'settings.c',
     'strand.c',
+    'tray.c',
     'watch.c',
 )

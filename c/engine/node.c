@@ -25,7 +25,7 @@ static bool has_single_readers(const pycoll_strand *strand) {
            (strand->step.action == PYCOLL_FOLD && !strand->step.overwrites_sends);
 }
 
-static pycoll_delivery copy_in(const pycoll_group *group, const pycoll_strand *strand,
+static pycoll_delivery copy_in(const pycoll_group *group, pycoll_strand *strand,
                                pycoll_notice *notice) {
     const pycoll_step *step = &strand->step;
     const pycoll_channel *channel = &strand->channel;
@@ -48,10 +48,10 @@ static pycoll_delivery copy_in(const pycoll_group *group, const pycoll_strand *s
     char *slot = fits_notice ? notice->data : pycoll_slot_of(channel, channel->rank);
     for (const pycoll_transfer *send = step->send; send < end; send++) {
         const char *data = strand->buffer[send->buffer] + send->offset * unit_bytes;
+        int reader = group->embedding->local_of[send->peer];
         if (fits_tray)
-            memcpy(pycoll_tray(channel, channel->rank, group->embedding->local_of[send->peer]) +
-                       skew,
-                   data, send->count * unit_bytes);
+            pycoll_fill_tray(strand, pycoll_tray(channel, channel->rank, reader) + skew, data,
+                             send->count * unit_bytes);
         else if (send == step->send || send->source != send[-1].source) /* once for all readers */
             memcpy(slot + send->source * unit_bytes, data, send->count * unit_bytes);
     }
@@ -69,6 +69,7 @@ void pycoll_post_round(pycoll_group *group, pycoll_strand *strand) {
                !lend(group, strand, notice)) {
         notice->delivery = copy_in(group, strand, notice);
     }
+    pycoll_empty_tray(strand);
     strand->delivery = notice->delivery;
     notice->signature = group->run.signature;
     pycoll_channel_post(&strand->channel);
@@ -94,26 +95,6 @@ static void find_sources(const pycoll_group *group, pycoll_strand *strand) {
             strand->sources[at] = (notice->delivery == PYCOLL_INLINE ? notice->data : slot) +
                                   step->receive[at].source * group->run.unit_bytes[step->from];
     }
-}
-
-/* Between two ranks, the tray that brought an operand takes the result back in the next round.
- * Writing it there while folding saves a pass over it, and a trip for each cache line. */
-static bool fold_onto_tray(const pycoll_run_state *run, pycoll_strand *strand) {
-    const pycoll_step *step = &strand->step;
-    const pycoll_channel *channel = &strand->channel;
-    if (!step->returns_result || channel->ranks != 2 || step->receives == 0 ||
-        strand->buffer[step->from] != strand->buffer[step->to])
-        return false;
-    int peer = 1 - channel->rank;
-    const pycoll_notice *notice = pycoll_notice_of(channel, peer);
-    if (notice->delivery != PYCOLL_ON_TRAYS)
-        return false;
-
-    void *both[] = {strand->buffer[step->to] + step->receive->offset * run->unit_bytes[step->to],
-                    pycoll_tray(channel, peer, channel->rank) + notice->offset};
-    pycoll_reduce_to_all(&run->reduction, both, 2, step->receive->count);
-    strand->reply = both[1];
-    return true;
 }
 
 /* A rank whose call has failed has its array back, and may be changing it. */
@@ -150,7 +131,7 @@ pycoll_status pycoll_finish_round(pycoll_group *group, pycoll_strand *strand) {
     } else if (offers > 0) {
         /* Only some ranks could offer. Nothing has changed yet, so start again without offers. */
         pycoll_cursor_start(&strand->cursor, &group->run.plan, strand->index);
-    } else if (!fold_onto_tray(&group->run, strand)) {
+    } else if (!pycoll_take_tray(&group->run, strand)) {
         find_sources(group, strand);
         pycoll_apply_step(&group->run, strand);
     }

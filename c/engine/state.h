@@ -60,6 +60,13 @@ typedef enum {
     PYCOLL_FINISHED
 } pycoll_strand_state;
 
+/* A result that stays on its tray until the strand's next round, or its end. */
+typedef struct {
+    char *to;
+    const char *tray;
+    size_t bytes;
+} pycoll_untaken;
+
 typedef struct {
     pycoll_strand_state state;
     int index, pending;
@@ -68,6 +75,8 @@ typedef struct {
     pycoll_channel channel;
     pycoll_delivery delivery; /* this rank's, since its notice is soon in another core's cache */
     const char *reply;        /* where the last round left this one's data on its tray, or NULL */
+    bool returning;           /* this round returns the last one's results */
+    pycoll_untaken untaken;
     pycoll_step step;
     pycoll_cursor cursor;
 } pycoll_strand;
@@ -253,6 +262,11 @@ void pycoll_apply_step(const pycoll_run_state *run, pycoll_strand *strand);
 void pycoll_free_strands(pycoll_group *group);
 void pycoll_post_round(pycoll_group *group, pycoll_strand *strand);
 pycoll_status pycoll_finish_round(pycoll_group *group, pycoll_strand *strand);
+
+/* tray.c. Taking returns false if the step needs the usual way. */
+bool pycoll_take_tray(const pycoll_run_state *run, pycoll_strand *strand);
+void pycoll_fill_tray(pycoll_strand *strand, char *tray, const char *data, size_t bytes);
+void pycoll_empty_tray(pycoll_strand *strand);
 
 /* offer.c. */
 bool pycoll_offer(const pycoll_group *group, const pycoll_strand *strand, pycoll_notice *notice);

@@ -160,6 +160,7 @@ static pycoll_status advance_strand(pycoll_group *group, pycoll_strand *strand) 
         case PYCOLL_READY:
             steps++;
             if (!pycoll_cursor_next(&strand->cursor, &strand->step)) {
+                pycoll_empty_tray(strand);
                 strand->state = PYCOLL_FINISHED;
                 group->run.unfinished--;
             } else if (strand->step.within_node && group->mailboxes) {

@@ -42,6 +42,9 @@ void pycoll_reduce(const pycoll_reduction *reduction, void *out, pycoll_form out
 void pycoll_reduce_to_all(const pycoll_reduction *reduction, void *const *arrays, size_t inputs,
                           size_t count);
 
+/* Copy `via` to `to` and then `from` to `via`, in one pass. The three do not overlap. */
+void pycoll_relay(void *to, void *via, const void *from, size_t bytes);
+
 /* The instruction set in use: "scalar", "avx2", "avx512", "neon" or "sve". */
 const char *pycoll_kernel_name(void);
 

@@ -237,7 +237,7 @@ TWO_FORMS(avg_f64, avg, f64, f64)
 #define COMPLEX_ROW(F, C)                                                                          \
     {[PYCOLL_SUM] = &sum_##F, [PYCOLL_AVG] = &avg_##F, [PYCOLL_PROD] = &prod_##C}
 
-const pycoll_kernel_table PYCOLL_TABLE = {{
+static const pycoll_loops *const reductions[PYCOLL_DTYPES][PYCOLL_OPS] = {
     [PYCOLL_BOOL] = {[PYCOLL_SUM] = &lor_i8,
                      [PYCOLL_PROD] = &land_i8,
                      [PYCOLL_MIN] = &land_i8,
@@ -261,4 +261,14 @@ const pycoll_kernel_table PYCOLL_TABLE = {{
     [PYCOLL_FLOAT64] = FLOAT_ROW(f64),
     [PYCOLL_COMPLEX64] = COMPLEX_ROW(f32, c64),
     [PYCOLL_COMPLEX128] = COMPLEX_ROW(f64, c128),
-}};
+};
+
+static void relay(char *to, char *via, const char *from, size_t bytes) {
+    INDEPENDENT for (size_t i = 0; i < bytes; i++) {
+        char leaving = via[i], arriving = from[i];
+        to[i] = leaving;
+        via[i] = arriving;
+    }
+}
+
+const pycoll_kernel_table PYCOLL_TABLE = {reductions, relay};

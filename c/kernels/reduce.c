@@ -208,3 +208,10 @@ void pycoll_reduce_to_all(const pycoll_reduction *reduction, void *const *arrays
         }
     }
 }
+
+void pycoll_relay(void *to, void *via, const void *from, size_t bytes) {
+    size_t head = bytes < ALIGN_FROM_BYTES ? 0 : -(uintptr_t)via % VECTOR_BYTES;
+    const pycoll_kernel_table *table = set_in_use()->table;
+    table->relay(to, via, from, head);
+    table->relay((char *)to + head, (char *)via + head, (const char *)from + head, bytes - head);
+}

@@ -25,7 +25,8 @@ typedef struct {
 } pycoll_loops;
 
 typedef struct {
-    const pycoll_loops *loops[PYCOLL_DTYPES][PYCOLL_OPS]; /* NULL where the op does not apply */
+    const pycoll_loops *const (*loops)[PYCOLL_OPS]; /* by dtype; NULL where the op does not apply */
+    void (*relay)(char *to, char *via, const char *from, size_t bytes);
 } pycoll_kernel_table;
 
 extern const pycoll_kernel_table pycoll_kernels_scalar;

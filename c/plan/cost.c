@@ -189,13 +189,16 @@ double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
                      (pycoll_has_parts(call) && staged && !pycoll_ends_at_owners(setup, schedule));
     double ways = both_ways ? 2 : 1, strands = schedule->lanes * schedule->window;
     double tiles = ceil(units / strands / (double)schedule->tile);
+    /* Two ranks on their own empty and fill a tray in one pass, and so get one way for free. */
+    double passes = schedule->method == PYCOLL_BY_NODE && embedding->ranks == 2 ? 1.5 : 1.5 * ways;
     double node_s = 0;
 
     if (schedule->method == PYCOLL_BY_NODE_AT_ONCE)
         node_s =
             tiles * machine->node_latency_s + bytes * embedding->ranks / machine->node_bytes_per_s;
     else if (embedding->most_local > 1)
-        node_s = ways * (tiles * machine->node_latency_s + 1.5 * bytes / machine->node_bytes_per_s);
+        node_s =
+            ways * tiles * machine->node_latency_s + passes * bytes / machine->node_bytes_per_s;
 
     if (embedding->nodes == 1 && schedule->method != PYCOLL_BY_AGGREGATORS)
         return node_s;

@@ -201,8 +201,8 @@ def _measure_node(comm: MPI.Intracomm, nbytes: int) -> dict[str, float]:
         small_s = links.best_seconds(comm, lambda: pycoll.allreduce(node, small))
         python_s = links.best_seconds(comm, lambda: pycoll.allreduce(alone, small))
         large_s = links.best_seconds(comm, lambda: pycoll.allreduce(node, large))
-    # The model counts three passes over the array for an allreduce.
+    passes = 1.5 if comm.size == 2 else 3  # over the array, as the model counts an allreduce
     return {
         "node_latency_s": max(small_s - python_s, small_s / 10),
-        "node_bytes_per_s": 3 * nbytes / large_s,
+        "node_bytes_per_s": passes * nbytes / large_s,
     }
