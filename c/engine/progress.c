@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 static const double TICK_S = 1e-3; /* between looks at control notes and stalls */
 static const double INTERRUPT_CHECK_S = 0.1;
@@ -14,6 +16,7 @@ static const double SHORTEST_NAP_S = 50e-6;
 static const double LONGEST_NAP_S = 1e-3;
 /* Longer than a nap, so that the threads of one node's ranks meet and then stay in step. */
 static const double THREAD_SPIN_S = 150e-6;
+static const uint64_t SHORTEST_SLICE_NS = 100000;
 
 pycoll_engine_state pycoll_engine;
 
@@ -228,9 +231,27 @@ void pycoll_wait_until(bool (*over)(const void *), pycoll_group *group, double p
     wait_until(over, group, group, pycoll_now(), patience_s);
 }
 
+/* An MPI library may yield inside a poll, which costs the thread a whole time slice. From Linux
+ * 6.12 it can ask for short ones; older kernels ignore the request. */
+static void ask_for_short_slices(void) {
+    struct { /* sched_setattr(2), which few C libraries declare */
+        uint32_t size, policy;
+        uint64_t flags;
+        int32_t nice;
+        uint32_t priority;
+        uint64_t runtime_ns, deadline_ns, period_ns;
+    } wishes = {0};
+    if (syscall(SYS_sched_getattr, 0, &wishes, sizeof wishes, 0) == 0 &&
+        wishes.policy == SCHED_OTHER) {
+        wishes.runtime_ns = SHORTEST_SLICE_NS;
+        syscall(SYS_sched_setattr, 0, &wishes, 0);
+    }
+}
+
 /* The thread naps rather than yields: it must cost the computation on its core next to nothing,
  * and yet get the core back promptly. */
 static void *progress_in_background(void *unused) {
+    ask_for_short_slices();
     pycoll_lock();
     for (double moved_s = 0; !thread_stops;) {
         if (waiters > 0 || !busy()) {
