@@ -165,8 +165,10 @@ def run_rank(args: argparse.Namespace) -> None:
         for _ in range({OURS: RECORDED_STEPS + 1, ALONE: 1}.get(name, 2)):
             step(name)
     samples = {name: [] for name in variants}
+    # Steps vary by more than the target, so the two variants that decide it get three a round.
+    names = [*variants, *(name for name in 2 * (BASELINE, OURS) if name in variants)]
     for turn in range(args.rounds):
-        for name in random.Random(turn).sample(list(variants), len(variants)):
+        for name in random.Random(turn).sample(names, len(names)):
             samples[name].append(step(name))
             step_s, backward_s = samples[name][-1]
             show(f"round {turn + 1}: {step_s:.3f} s, backward {backward_s:.3f} s: {name}")
@@ -223,7 +225,7 @@ def main() -> int:
     add("--wire", action="store_true", help="run on two hosts joined by one limited link")
     add("--mbit", type=float, help="its rate (default: the gradients take one backward pass)")
     add("--mnli", type=Path, help="MNLI's train.tsv or .jsonl (default: random sentence pairs)")
-    add("--rounds", type=positive_int, default=5, help="timed steps of each variant")
+    add("--rounds", type=positive_int, default=5, help="of timed steps (default: 5)")
     add("--caps", type=positive_int, nargs="*", default=[4, 25, 100], help="bucket_cap_mb to try")
     add("--plot", type=Path, help="print the bucket report, and draw its timeline to this file")
     add("--tiny", action="store_true", help="a small untrained model, to try the script")
