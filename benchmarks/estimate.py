@@ -29,8 +29,9 @@ import wire
 from pycoll._cli._common import format_table
 
 MBIT = {"node": None, "fast": 2000, "slow": 500}
-TUNE_BYTES = "8MiB"  # the size of gradients, so that the chunk size it picks suits them
-RUNS, STEPS = 2, {"node": 5, "fast": 3, "slow": 3}
+# Shared memory has to be timed beyond the caches; a link shows its rate much sooner.
+TUNE_BYTES = {"node": "8MiB", "fast": "1MiB", "slow": "1MiB"}
+RUNS, STEPS = 4, 4
 # By default an idle link saves up 4 ms of credit, enough to pass an activation for nothing.
 wire.BURST_S = 0.0003
 PYCOLL = [sys.executable, "-m", "pycoll"]
@@ -112,7 +113,7 @@ def predict(part: str, folder: Path, run: Callable[..., float]) -> dict[str, Any
     probe.unlink(missing_ok=True)
     launch_s = run([sys.executable, "-c", "import mpi4py.MPI"])
     started = time.perf_counter()
-    tune_s = run([*PYCOLL, "tune", "--max-bytes", TUNE_BYTES, "-o", profile]) - launch_s
+    tune_s = run([*PYCOLL, "tune", "--max-bytes", TUNE_BYTES[part], "-o", profile]) - launch_s
     for case in cases:
         if case.probed:
             model = model_arguments(case, folder)
@@ -125,7 +126,7 @@ def predict(part: str, folder: Path, run: Callable[..., float]) -> dict[str, Any
         command += ["--probe", str(probe), "--profile", str(profile)]
         for row in json.loads(subprocess.check_output(command))["rows"]:
             rows.append({**row, "case": case.name, "config": case.config, "batch": case.batch})
-            rows[-1].update(sequence=case.sequence, steps=STEPS[part])
+            rows[-1].update(sequence=case.sequence, steps=STEPS)
     ended = time.perf_counter()
     stored = json.loads(probe.read_text())
     return {
@@ -171,7 +172,7 @@ class Outcome:
     @property
     def noise(self) -> float:
         medians = [statistics.median(run["step_s"]) for run in self.runs]
-        return (max(medians) - min(medians)) / self.step_s
+        return statistics.stdev(medians) / self.step_s
 
     @property
     def error(self) -> float:
@@ -179,7 +180,7 @@ class Outcome:
 
     @property
     def model_bytes(self) -> float:
-        return max(run["peak_bytes"] for run in self.runs)
+        return statistics.median(run["peak_bytes"] for run in self.runs)
 
     @property
     def model_error(self) -> float:

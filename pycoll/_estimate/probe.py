@@ -25,9 +25,11 @@ from pycoll._estimate.probe_file import Node, OwnTiming, Probe, Rates, Timing
 from pycoll._estimate.shapes import ITEM_BYTES, PARTS, Shape
 
 STEADY = 0.02  # the standard error, over the median, at which repeats stop
-MIN_REPEATS, MAX_REPEATS = 3, 10
+MIN_REPEATS, AMPLE_REPEATS = 3, 10
+# A machine's speed wanders, so timings that agree for less than a glance prove little, and those
+# that never agree need a long look as well as ample repeats.
+GLANCE_S, LONG_LOOK_S = 1.5, 4.0
 PATIENCE_S = 30.0  # after this long, MIN_REPEATS will do
-GLANCE_S = 1.5  # a machine's speed wanders, so timings that agree for less than this prove little
 # One small layer would stay in the cache, which no layer of a deep model does.
 TWO_LAYERS_BELOW_PARAMETERS = 20_000_000
 _SWEEP_BYTES = 32 << 20
@@ -78,7 +80,10 @@ def until_steady(runs: Sequence[Run], ranks: Ranks) -> list[tuple[list[float], f
         results = [_summary(repeats) for repeats in zip(*recent)]
         spent_s = sum(sum(phases) for turns in rounds for phases in turns)
         steady = max(spread for _, spread in results) / len(recent) ** 0.5 <= STEADY
-        if (steady and spent_s >= GLANCE_S) or len(rounds) == MAX_REPEATS or spent_s > PATIENCE_S:
+        enough_s = (
+            GLANCE_S if steady else LONG_LOOK_S if len(rounds) >= AMPLE_REPEATS else PATIENCE_S
+        )
+        if spent_s >= enough_s:
             return results
 
 

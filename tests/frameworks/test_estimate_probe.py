@@ -65,8 +65,9 @@ def test_sizes_match_the_real_model_and_the_probed_one(fields):
         ([9, *[1, 2] * 5], 10),
         ([9, 10, 20, 40], 3),
         ([9, *[0.25] * 6], 6),
+        ([9, *[0.125, 0.375] * 8], 16),
     ],
-    ids=["steady", "slow start", "never steady", "long", "brief"],
+    ids=["steady", "slow start", "never steady", "long", "brief", "brief and never steady"],
 )
 def test_repeats_stop_as_soon_as_the_timings_are_steady(seconds, repeats):
     from pycoll._estimate import probe
