@@ -1,8 +1,8 @@
 """What each framework adds to the model's own arithmetic: copies, the optimizer and Python.
 
 The passes over memory are counted from the operations that DeepSpeed 0.20 and megatron-core 0.16
-dispatch in a step with gradient clipping, and Python's share was timed on toy models. The probe
-supplies the price of each.
+dispatch in a step with gradient clipping. Python's share was timed on toy models, and about doubled
+for the cold caches that real layers leave behind. The probe supplies the price of each.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from pycoll._estimate.stages import HEAP_BLOCK_BYTES, Stage
 from pycoll._estimate.work import Work
 
 _TENSORS_PER_LAYER = 12  # GPT-2's. Layers without biases have fewer, in as many modules.
-_PYTHON_PER_CALL = 0.5  # toy layers that a tensor-parallel collective takes outside pycoll
+_PYTHON_PER_CALL = 0.15  # toy layers that a tensor-parallel collective takes outside pycoll
 _LOCKSTEP_WAIT = 0.04  # of the computation: at each such call, the faster ranks wait
 
 
@@ -32,10 +32,10 @@ class _Habits:
 
 
 _HABITS = {
-    "ddp": _Habits(1, 0, 1.5, 1, 0.07, 0),
+    "ddp": _Habits(1, 0, 1.5, 1, 0.04, 0),
     "zero1": _Habits(1, 3, 6, 2, 0.08, 2),
     "zero2": _Habits(0, 4.5, 6, 2, 0.1, 2),
-    "zero3": _Habits(0, 6, 6, 4, 0.9, 4),
+    "zero3": _Habits(0, 6, 6, 4, 0.75, 4),
     "megatron": _Habits(1, 1, 3, 1, 0.08, 2),
 }
 
@@ -67,9 +67,11 @@ def per_step_s(work: Work, layout: Layout, stage: Stage) -> float:
     swept += habits.shard_sweeps_per_step * 4 * shard
     fresh = 0.0
     if layout.strategy.startswith("zero"):
-        # Each reduction fills a new bucket and flattens it again, and AdamW works on a flat shard.
+        # Each reduction flattens its bucket, which before stage 3 is itself new. AdamW works on a
+        # flat shard.
         bucket = min(stage.parameters, ZERO_REDUCE_BUCKET) * ITEM_BYTES[work.dtype]
-        fresh = (reductions(layout) * (1 + (bucket >= HEAP_BLOCK_BYTES)) + 0.5) * nbytes
+        copies = (bucket >= HEAP_BLOCK_BYTES) + (layout.strategy != "zero3")
+        fresh = reductions(layout) * copies * nbytes
         if 4 * shard >= HEAP_BLOCK_BYTES:
             fresh += 4 * shard * (1 if 4 * stage.largest_tensor >= HEAP_BLOCK_BYTES else 3)
     return (

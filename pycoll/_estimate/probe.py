@@ -13,7 +13,7 @@ import platform
 import statistics
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -121,7 +121,7 @@ def describe_node(ranks: Ranks) -> Node:
 
 def finish_loading() -> None:
     """torch imports much of itself at an optimizer's first step."""
-    _optimizer([torch.zeros(1, requires_grad=True)]).step()
+    _optimizer_step([torch.zeros(1, requires_grad=True)])()
 
 
 def new_probe(ranks: Ranks) -> Probe:
@@ -138,12 +138,13 @@ def new_probe(ranks: Ranks) -> Probe:
         with mmap.mmap(-1, _SWEEP_BYTES, mmap.MAP_PRIVATE) as fresh:
             torch.frombuffer(fresh, dtype=torch.float32).copy_(source)
         laps()
-        for _ in range(10):
-            toy(x).sum().backward()
-        laps()
+        for _ in range(2):  # the first turn only refills the caches
+            for _ in range(10):
+                toy(x).sum().backward()
+            laps()
         return laps
 
-    (sweep_s, fresh_s, toys_s), _ = until_steady([run], ranks)[0]
+    (sweep_s, fresh_s, _, toys_s), _ = until_steady([run], ranks)[0]
     return Probe(
         node=describe_node(ranks),
         rates=Rates(sweep_s / _SWEEP_BYTES, max(0, fresh_s - sweep_s) / _SWEEP_BYTES, toys_s / 10),
@@ -188,7 +189,7 @@ def _training_step(shape: Shape) -> Run:
     layers = torch.nn.Sequential(*(reference.Layer(shape) for _ in range(count)))
     head = reference.Head(shape, embedding)
     model = torch.nn.ModuleList([embedding, layers, head]).to(getattr(torch, shape.dtype))
-    optimizer = _optimizer(model.parameters())
+    optimize = _optimizer_step(list(model.parameters()))
     tokens = torch.randint(shape.vocabulary, (shape.micro_batch, shape.sequence))
 
     def run() -> list[float]:
@@ -202,8 +203,7 @@ def _training_step(shape: Shape) -> Run:
         laps()
         loss.backward()
         laps()
-        optimizer.step()
-        optimizer.zero_grad()
+        optimize()
         laps()
         return laps
 
@@ -217,7 +217,7 @@ def time_own_model(own: OwnModel, micro_batch: int, ranks: Ranks) -> OwnTiming:
         raise ValueError(f"{own.function} returned a model with no parameter to train")
     if (found := str(max(trained, key=torch.numel).dtype)) != f"torch.{own.dtype}":
         raise ValueError(f"{own.function} returned a {found} model, but --dtype is {own.dtype}")
-    optimizer = _optimizer(trained)
+    optimize = _optimizer_step(trained)
     ready_at: dict[int, float] = {}
     for index, parameter in enumerate(trained):
         parameter.register_hook(lambda _, i=index: ready_at.update({i: time.perf_counter()}))
@@ -231,8 +231,7 @@ def time_own_model(own: OwnModel, micro_batch: int, ranks: Ranks) -> OwnTiming:
         started = time.perf_counter()
         loss.backward()
         laps()
-        optimizer.step()
-        optimizer.zero_grad()
+        optimize()
         laps()
         ready_shares.update({i: min(1, (at - started) / laps[1]) for i, at in ready_at.items()})
         return laps
@@ -302,9 +301,24 @@ def saved_sizes(model: Any, loss_of: Callable[[Any], Any]) -> list[int]:
     return list(sizes.values())
 
 
-def _optimizer(parameters: Iterable[Any]) -> Any:
-    # Learning the one batch would shrink the gradients to denormals, which are slow.
-    return torch.optim.AdamW(parameters, lr=1e-9)
+def _optimizer_step(parameters: Sequence[Any]) -> Callable[[], None]:
+    """AdamW on gradients that stay in place, with each new one dropped as soon as it is made.
+
+    So it is in the frameworks, which have buffers. Freeing all gradients at once would shrink the
+    heap, and the next step would time page faults that real training does not have.
+    """
+    stand_ins = [parameter.detach().requires_grad_() for parameter in parameters]
+    for stand_in in stand_ins:
+        stand_in.grad = torch.ones_like(stand_in)
+    optimizer = torch.optim.AdamW(stand_ins, lr=1e-9)  # so slow that no value drifts to an extreme
+    accumulators = [p.expand_as(p).grad_fn.next_functions[0][0] for p in parameters]
+    for accumulator in accumulators:
+        accumulator.register_hook(lambda *_, p=accumulator.variable: setattr(p, "grad", None))
+
+    def step(_alive: object = accumulators) -> None:  # a parameter holds its own only weakly
+        optimizer.step()
+
+    return step
 
 
 def waited_for_core_s() -> float:

@@ -79,6 +79,21 @@ def test_repeats_stop_as_soon_as_the_timings_are_steady(seconds, repeats):
     assert 2 * len(seconds) - len(list(remaining)) == 1 + repeats
 
 
+def test_gradients_do_not_pile_up_to_be_freed_at_once():
+    import torch
+
+    from pycoll._estimate import probe
+
+    weight = torch.zeros(3, requires_grad=True)
+    optimize = probe._optimizer_step([weight])
+    for _ in range(2):
+        before = weight.detach().clone()
+        weight.sum().backward()
+        assert weight.grad is None
+        optimize()
+        assert (weight < before).all()
+
+
 @pytest.mark.ranks(2)
 def test_a_probe_grows_and_serves_estimates_of_any_depth(comm, shared_path, capsys):
     path = shared_path / "here.json"
