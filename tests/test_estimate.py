@@ -79,6 +79,16 @@ def test_ddp_hides_all_but_the_embedding_behind_a_long_backward_pass():
     )
 
 
+def test_hidden_calls_still_take_their_share_of_the_core():
+    free, dear = cluster(1e10), cluster(1e10)
+    dear.profile.machine.background_share = 0.25
+
+    before, after = (predict(MODEL, m, Layout("ddp", dp=2)).step.total_s for m in (free, dear))
+
+    hidden_bytes = GRADIENT_BYTES - 4 * sum(MODEL.shape.tensors("embedding"))
+    assert after - before == pytest.approx(seconds(free, "allreduce", hidden_bytes) / 4, rel=0.1)
+
+
 @pytest.mark.parametrize("strategy", ["ddp", "megatron"])
 def test_a_slow_link_hides_at_most_one_backward_pass(strategy):
     machine = cluster(1e8)

@@ -112,7 +112,8 @@ def test_tune_writes_a_profile_of_what_it_measured(launch, tmp_path):
     assert {key: figures[key] for key in report["figures"]} == pytest.approx(
         report["figures"], 1e-4
     )
-    assert {"latency_s", "link_bytes_per_s", "add_bytes_per_s"} <= set(report["figures"])
+    measured = {"latency_s", "link_bytes_per_s", "add_bytes_per_s", "background_share"}
+    assert measured <= set(report["figures"])
     assert (figures["tuned_ranks"], figures["tuned_nodes"]) == (2, 2)
     assert list(report["seconds"]["8"]) == ["auto", "ring", "torus", "swing", "mpi"]
 

@@ -18,6 +18,7 @@ typedef struct {
     double add_bytes_per_s;   /* of one operand, on one core */
     double node_latency_s;    /* one round through shared memory */
     double node_bytes_per_s;  /* one core's copy through shared memory */
+    double background_share;  /* of a core, that a call between nodes takes from a computation */
     size_t eager_bytes;
     size_t chunk_bytes; /* the best message size for a pipeline; 0 if not measured */
 

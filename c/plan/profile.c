@@ -33,6 +33,7 @@ static const key keys[] = {
     {FIELD(add_bytes_per_s), REAL, 1e3, 1e18},
     {FIELD(node_latency_s), REAL, 0, 10},
     {FIELD(node_bytes_per_s), REAL, 1e3, 1e18},
+    {FIELD(background_share), REAL, 0, 0.9},
     {FIELD(eager_bytes), WHOLE, 0, 1 << 30},
     {FIELD(chunk_bytes), WHOLE, 0, 1 << 30},
     {FIELD(tuned_ranks), WHOLE, 0, 1 << 24},

@@ -37,6 +37,11 @@ class Links:
     def crosses_nodes(self) -> bool:
         return self.local_ranks < self.ranks
 
+    def slowed_s(self, computation_s: float, calls_s: float) -> float:
+        """How long a computation takes with calls of that length behind it, on its own cores."""
+        share: float = self.profile.machine.background_share if self.profile else 0.0
+        return min(computation_s + share * calls_s, computation_s / (1 - share))
+
     def seconds(self, collective: str, nbytes: float, dtype: str) -> float:
         """`nbytes` is the whole vector: an allgather's output, or a reduce-scatter's input."""
         return _seconds(self, collective, int(nbytes), dtype) if self.ranks > 1 and nbytes else 0.0

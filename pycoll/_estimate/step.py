@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pycoll._buckets import Gradient, plan_buckets, schedule
 from pycoll._estimate import overhead
@@ -82,7 +82,9 @@ def _tensor_parallel_s(work: Work, layout: Layout, stage: Stage, links: Links) -
     call_s = links.seconds("allreduce", shape.boundary_bytes, work.dtype)
 
     def beside(seconds: float) -> float:
-        return max(0.0, call_s - seconds) if links.crosses_nodes else call_s
+        if not links.crosses_nodes:
+            return call_s
+        return max(call_s, links.slowed_s(seconds, call_s)) - seconds
 
     weight_s = work.layer.backward_s * shape.tokens / shape.forward_flops("layer")
     qkv, _, up, _ = (math.prod(matrix) for matrix in shape.matrices())
@@ -124,7 +126,11 @@ def _ddp_s(work: Work, layout: Layout, stage: Stage, links: Links) -> float:
         clock_s += block.backward_s
     gradients.append(Gradient("", held, clock_s, work.dtype))
     cost = functools.partial(links.seconds, "allreduce")
-    return plan_buckets(gradients, cost, piece_bytes=nbytes).exposed_s
+    early_s = cost(nbytes - sum(work.embedding.tensors) * item, work.dtype)
+    slowed_s = links.slowed_s(clock_s, early_s)
+    stretch = slowed_s / clock_s if clock_s else 1.0
+    gradients = [replace(gradient, ready_s=gradient.ready_s * stretch) for gradient in gradients]
+    return slowed_s - clock_s + plan_buckets(gradients, cost, piece_bytes=nbytes).exposed_s
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -137,13 +143,14 @@ def _exposed_s(
         return links.seconds(collective, elements * item, dtype)
     count = max(1, round(elements / bucket))
     nbytes = math.ceil(elements / count) * item
-    # Later buckets repeat the pattern, so two give the backlog that each of them adds.
-    ready_s = [during_s * (index + 1) / count for index in range(min(2, count))]
-    gradients = [Gradient("", nbytes, seconds, dtype) for seconds in ready_s]
     cost = functools.partial(links.seconds, collective)
+    slowed_s = links.slowed_s(during_s, (count - 1) * cost(nbytes, dtype))
+    # Later buckets repeat the pattern, so two give the backlog that each of them adds.
+    ready_s = [slowed_s * (index + 1) / count for index in range(min(2, count))]
+    gradients = [Gradient("", nbytes, seconds, dtype) for seconds in ready_s]
     plan = schedule(gradients, [nbytes, 2 * nbytes][:count], cost)
     first, last = (b.end_s - b.ready_s for b in (plan.buckets[0], plan.buckets[-1]))
-    return first + (count - 1) * (last - first)
+    return slowed_s - during_s + first + (count - 1) * (last - first)
 
 
 def _megatron_data_s(work: Work, layout: Layout, stages: list[Stage], links: Links) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import statistics
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -21,6 +22,8 @@ CLEARLY = 0.9  # a measurement overrules the model only by this margin
 LONGEST_CALL_S = 0.5  # larger sizes are left to the model
 CHUNK_BYTES = (64 << 10, 256 << 10, 1 << 20)
 ADDED_BYTES = 16 << 20
+BETWEEN_POLLS_S = 5e-3  # about as long as a layer's backward pass runs between two gradients
+LARGEST_SHARE = 0.9
 
 Result = TypeVar("Result")
 
@@ -57,6 +60,7 @@ class Tuner:
         self._measure_network()
         if self._nodes > 1:
             self._choose_chunk()
+            self._measure_background()
         self._compare_algorithms()
         return self.findings
 
@@ -163,6 +167,23 @@ class Tuner:
         best = min(seconds, key=seconds.__getitem__)
         figures["chunk_bytes"] = best if seconds[best] < CLEARLY * seconds[usual] else usual
 
+    def _measure_background(self) -> None:
+        self._progress("measuring calls behind a computation")
+        figures = self.findings.figures
+        wanted_bytes = LONGEST_CALL_S * figures["link_bytes_per_s"]
+        zeros = np.full(int(min(self._max_bytes, wanted_bytes)) // 4 + 1, 0, np.float32)
+        with self._group(figures) as group:
+            pycoll.allreduce(group, zeros)
+            calls = min(1 + int(wanted_bytes / zeros.nbytes), 256)
+            requests = [pycoll.iallreduce(group, zeros) for _ in range(calls)]
+            began, computed_s = time.perf_counter(), 0.0
+            while not computed_s or not requests[-1].test():
+                computed_s += _compute(BETWEEN_POLLS_S)
+            share = 1 - computed_s / (time.perf_counter() - began)
+            for request in requests:
+                request.wait()
+        figures["background_share"] = min(max(*self._comm.allgather(share), 0.0), LARGEST_SHARE)
+
     def _compare_algorithms(self) -> None:
         figures = self.findings.figures
         rivals = ["ring", "torus", "swing", "mpi"] if self._nodes > 1 else ["mpi"]
@@ -183,6 +204,14 @@ class Tuner:
                     break
                 nbytes *= 4
         figures.update(tuned_ranks=self._comm.size, tuned_nodes=self._nodes, **masks)
+
+
+def _compute(seconds: float) -> float:
+    """Keep the core busy for that much of this thread's own time, and return how much it was."""
+    began = time.thread_time()
+    while (spent_s := time.thread_time() - began) < seconds:
+        pass
+    return spent_s
 
 
 def _measure_additions(comm: MPI.Intracomm) -> float:

@@ -19,6 +19,7 @@ MEANINGS = {
     "add_bytes_per_s": "of one operand, on one core",
     "node_latency_s": "one round through shared memory",
     "node_bytes_per_s": "one core's copy through shared memory",
+    "background_share": "of a core, that a call between nodes takes from a computation",
     "chunk_bytes": "the size of a pipeline's messages; 0 leaves it to the model",
     "tuned_ranks": "the lists below hold for groups of this many ranks",
     "tuned_nodes": "on this many nodes",
