@@ -230,10 +230,12 @@ def summarise(outcomes: list[Outcome], spent: dict[str, float]) -> bool:
     errors = [abs(outcome.error) for outcome in outcomes]
     noises = [outcome.noise for outcome in outcomes]
     model_errors = [abs(outcome.model_error) for outcome in outcomes]
-    losses = []
+    losses, levels, residues = [], [], []
     for case in dict.fromkeys(outcome.row["case"] for outcome in outcomes):
-        ranked = [outcome.step_s for outcome in outcomes if outcome.row["case"] == case]
-        losses.append(ranked[0] / min(ranked) - 1)
+        ranked = [outcome for outcome in outcomes if outcome.row["case"] == case]
+        losses.append(ranked[0].step_s / min(outcome.step_s for outcome in ranked) - 1)
+        levels.append(statistics.median(outcome.error for outcome in ranked))
+        residues += [abs((1 + outcome.error) / (1 + levels[-1]) - 1) for outcome in ranked]
 
     def cost(ours: str, theirs: str) -> tuple[float, float, str]:
         # Both use the same two cores, so time and cost have the same ratio.
@@ -265,6 +267,11 @@ def summarise(outcomes: list[Outcome], spent: dict[str, float]) -> bool:
         for name, (value, target, note) in lines.items()
     ]
     print(format_table(["", "", "measured", "target", ""], table, left=2))
+    # A machine whose speed changes after the probe moves all layouts of a model alike.
+    print(
+        f"Each model's layouts share an error: {' '.join(f'{level:+.0%}' for level in levels)}. "
+        f"The rest has median {statistics.median(residues):.1%} and worst {max(residues):.1%}."
+    )
     inside = sum(o.row["step_range_s"][0] <= o.step_s <= o.row["step_range_s"][1] for o in outcomes)
     print(f"{inside} of {len(outcomes)} measured steps lie within their predicted range.")
     print(f"Estimating used {2 * spent['wall'] / 3600:.3f} core-hours, launches included.")

@@ -7,7 +7,7 @@
 #include <errno.h>
 
 /* Below this, two copies through a slot cost less than a system call. */
-enum { LEAST_REMOTE_BYTES = 16 << 10 };
+enum { LEAST_REMOTE_BYTES = 128 << 10 };
 
 /* With more readers, one copy into a slot serves them all, and they would queue in the kernel. */
 enum { MOST_REMOTE_RANKS = 4 };
