@@ -269,3 +269,14 @@ def test_shared_arrays_give_the_same_results(group):
         arr = np.empty(5000, np.int64) if group.rank == ordinary else shared[group.rank :][:5000]
         arr[:] = ramp(group.rank, 5000)
         np.testing.assert_array_equal(pycoll.allreduce(group, arr), total(group.size, 5000))
+
+
+def test_a_shared_array_on_one_rank_mixes_with_ordinary_ones(group):
+    count = 20_001  # long enough for the kernel to copy the ordinary ones
+    shared = pycoll.empty(group, count, np.int64)
+    arr = shared if group.rank == 0 else np.empty_like(shared)
+    parts = [ramp(rank, count) for rank in range(group.size)]
+    arr[:] = parts[group.rank]
+
+    np.testing.assert_array_equal(pycoll.allgather(group, arr).ravel(), np.concatenate(parts))
+    np.testing.assert_array_equal(pycoll.broadcast(group, arr, root=1), parts[1])
