@@ -16,6 +16,8 @@ expect_vectors() {
             />:$/ { name = $2; lines[name] = 0; next }
             /:\t/ { lines[name]++ }
             $0 ~ register { vectors[name]++ }
+            # A plain copy names no lanes: it stores whole registers at a running index.
+            /\tstr\tq[0-9]+, \[x[0-9]+, x[0-9]+\]/ { vectors[name]++ }
             END {
                 # A function of a few instructions only jumps to an identical one.
                 for (name in lines) {
