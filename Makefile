@@ -26,7 +26,7 @@ INSTALL := -m pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-c test-python test-frameworks test-system lint lint-c lint-python format
-.PHONY: sanitize sanitize-build sanitize-threads test-arm wheel venv venv-frameworks clean FORCE
+.PHONY: sanitize sanitize-build sanitize-threads test-arm venv venv-frameworks clean FORCE
 .SECONDARY:
 .DELETE_ON_ERROR:
 
@@ -56,7 +56,6 @@ clean:
 
 # ---- One wheel, installed into a venv for each MPI and one with the frameworks ----
 
-wheel: $(B)/wheel.ok
 venv: $(B)/$(MPI)/test.ok
 venv-frameworks: $(B)/frameworks/test.ok
 
