@@ -99,7 +99,7 @@ static size_t bytes_of(const pycoll_request *request) {
     size_t ranks = (size_t)request->group->embedding->ranks;
     if (request->in_offsets)
         return request->in_offsets[ranks];
-    size_t bytes = call->count * pycoll_dtype_bytes(call->dtype);
+    size_t bytes = pycoll_call_bytes(call);
     switch (call->collective) {
     case PYCOLL_REDUCE_SCATTER:
     case PYCOLL_ALLGATHER:

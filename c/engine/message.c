@@ -31,7 +31,7 @@ int pycoll_largest_tag(void) {
 static pycoll_status post_payload(pycoll_group *group, pycoll_message *message, int peer) {
     const pycoll_request *request = message->request;
     pycoll_address address = {group->comm, peer, message->envelope.payload_tag};
-    size_t bytes = request->call.count * pycoll_dtype_bytes(request->call.dtype);
+    size_t bytes = pycoll_call_bytes(&request->call);
     size_t piece = bytes / MOST_PIECES < PIECE_BYTES ? PIECE_BYTES : bytes / MOST_PIECES;
     pycoll_status status = PYCOLL_OK;
     if (piece > PYCOLL_MAX_MESSAGE_BYTES)

@@ -18,15 +18,11 @@ enum { LEAST_GATHERED_BYTES = 128 << 10, MOST_GATHERED_BYTES = 1 << 20 };
 /* With more readers, one copy into a slot serves them all, and they would queue in the kernel. */
 enum { MOST_REMOTE_RANKS = 4 };
 
-static size_t bytes_of(const pycoll_call *call) {
-    return call->count * pycoll_dtype_bytes(call->dtype);
-}
-
 bool pycoll_offer(const pycoll_group *group, const pycoll_strand *strand, pycoll_notice *notice) {
     const pycoll_run_state *run = &group->run;
     const pycoll_array *array = run->shared[PYCOLL_OUT];
     char *in = strand->buffer[PYCOLL_IN], *out = strand->buffer[PYCOLL_OUT];
-    size_t bytes = bytes_of(&run->plan.call);
+    size_t bytes = pycoll_call_bytes(&run->plan.call);
     bool kernel_copies = group->reaches_node && strand->channel.ranks <= MOST_REMOTE_RANKS;
 
     switch (run->plan.call.collective) {
@@ -86,7 +82,7 @@ static pycoll_status out_of_reach(const pycoll_group *group, int rank) {
 static pycoll_status broadcast(const pycoll_group *group, const pycoll_strand *strand) {
     const pycoll_call *call = &group->run.plan.call;
     const pycoll_channel *channel = &strand->channel;
-    size_t bytes = bytes_of(call);
+    size_t bytes = pycoll_call_bytes(call);
     size_t written = bytes < LEAST_HELPED_BYTES ? 0 : bytes / (size_t)channel->ranks;
     bool is_root = channel->rank == call->root;
     size_t begin = is_root ? 0 : written;
@@ -104,7 +100,7 @@ static pycoll_status broadcast(const pycoll_group *group, const pycoll_strand *s
 /* Each rank starts with its own part, so that no two read from one process at once. */
 static pycoll_status allgather(const pycoll_group *group, const pycoll_strand *strand) {
     const pycoll_channel *channel = &strand->channel;
-    size_t bytes = bytes_of(&group->run.plan.call);
+    size_t bytes = pycoll_call_bytes(&group->run.plan.call);
     char *in = strand->buffer[PYCOLL_IN], *out = strand->buffer[PYCOLL_OUT];
 
     char *own = out + (size_t)channel->rank * bytes;

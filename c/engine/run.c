@@ -88,9 +88,9 @@ static pycoll_status start_plan(pycoll_group *group, const pycoll_setup *setup,
     run->shared[PYCOLL_IN] = pycoll_array_holding(group, in);
     run->shared[PYCOLL_OUT] = in == out ? run->shared[PYCOLL_IN] : pycoll_array_holding(group, out);
     run->may_offer = method == PYCOLL_BY_NODE || method == PYCOLL_BY_NODE_AT_ONCE;
-    run->streams = work->collective == PYCOLL_ALLGATHER &&
-                   work->count * pycoll_dtype_bytes(work->dtype) >=
-                       LEAST_STREAMED_BYTES / (size_t)setup->embedding->ranks;
+    run->streams =
+        work->collective == PYCOLL_ALLGATHER &&
+        pycoll_call_bytes(work) >= LEAST_STREAMED_BYTES / (size_t)setup->embedding->ranks;
     return pycoll_start_strands(group, &cached->scratch, in, out);
 }
 

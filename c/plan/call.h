@@ -2,6 +2,7 @@
 #ifndef PYCOLL_CALL_H
 #define PYCOLL_CALL_H
 
+#include "kernels/kernels.h"
 #include "support/report.h"
 
 typedef enum {
@@ -36,6 +37,11 @@ typedef struct {
      * parts has a count of 0 and a `root` of -1. */
     size_t count;
 } pycoll_call;
+
+/* The size of `count` elements. */
+static inline size_t pycoll_call_bytes(const pycoll_call *call) {
+    return call->count * pycoll_dtype_bytes(call->dtype);
+}
 
 const char *pycoll_collective_name(pycoll_collective collective);
 const char *pycoll_algorithm_name(pycoll_algorithm algorithm);

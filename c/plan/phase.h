@@ -113,7 +113,7 @@ static inline bool pycoll_has_parts(const pycoll_call *call) {
 
 /* The call's count in the units of its ranges. */
 static inline size_t pycoll_units(const pycoll_call *call) {
-    return pycoll_call_reduces(call) ? call->count : call->count * pycoll_dtype_bytes(call->dtype);
+    return pycoll_call_reduces(call) ? call->count : pycoll_call_bytes(call);
 }
 
 #endif

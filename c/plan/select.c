@@ -126,7 +126,7 @@ static pycoll_algorithm measured_best(const pycoll_setup *setup, const pycoll_ca
         machine->tuned_nodes != (size_t)setup->embedding->nodes)
         return PYCOLL_AUTO;
     uint64_t size = 1;
-    while (size <= call->count * pycoll_dtype_bytes(call->dtype) / 2)
+    while (size <= pycoll_call_bytes(call) / 2)
         size *= 2;
     if (machine->mpi_sizes & size && pycoll_mpi_is_exact(call->dtype, call->op))
         return PYCOLL_MPI;

@@ -37,8 +37,7 @@ static int allreduce(const void *send, void *recv, MPI_Count count, MPI_Datatype
         return NOT_OURS;
 
     pycoll_group *group;
-    pycoll_status status =
-        pycoll_preload_group(comm, call.count * pycoll_dtype_bytes(call.dtype), &group);
+    pycoll_status status = pycoll_preload_group(comm, pycoll_call_bytes(&call), &group);
     if (!group)
         return decline(comm, status);
     status = pycoll_run(group, &call, send == MPI_IN_PLACE ? recv : send, recv);
@@ -53,7 +52,7 @@ static int reduce_scatter(const void *send, void *recv, MPI_Count count, MPI_Dat
         !pycoll_reduction_from_mpi(type, op, &call.dtype, &call.op))
         return NOT_OURS;
 
-    size_t block_bytes = call.count * pycoll_dtype_bytes(call.dtype);
+    size_t block_bytes = pycoll_call_bytes(&call);
     pycoll_group *group;
     pycoll_status status = pycoll_preload_group(comm, ranks * block_bytes, &group);
     if (!group)
