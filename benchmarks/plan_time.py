@@ -32,8 +32,8 @@ def plan_once(algorithm: str, rank: int) -> tuple[float, float]:
     transfers = ffi.new("pycoll_transfer[]", 2 * room)
     step = ffi.new("pycoll_step *", {"send": transfers, "receive": transfers + room})
     cursor = ffi.new("pycoll_cursor *")
-    for strand in range(schedule.lanes * schedule.window):
-        lib.pycoll_cursor_start(cursor, plan, strand)
+    for slot in range(schedule.lanes * schedule.window):
+        lib.pycoll_cursor_start(cursor, plan, slot)
         lib.pycoll_cursor_next(cursor, step)
     return embedded - start, time.perf_counter() - embedded
 

@@ -160,10 +160,10 @@ def test_allgather_also_works_in_place(group):
 
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize("chunk_bytes", [None, 40_000])
-@pytest.mark.parametrize("last_tile", [0, 1, 3, 9, 1009])
+@pytest.mark.parametrize("last_fragment", [0, 1, 3, 9, 1009])
 @pytest.mark.parametrize("shared_on", [None, 1])
-def test_two_ranks_hand_results_back_at_any_alignment(comm, chunk_bytes, last_tile, shared_on):
-    count = 2**14 * 5 + last_tile
+def test_two_ranks_hand_results_back_at_any_alignment(comm, chunk_bytes, last_fragment, shared_on):
+    count = 2**14 * 5 + last_fragment
     with pycoll.Group(comm, chunk_bytes=chunk_bytes) as group:
         shared = pycoll.empty(group, count + 8, np.int64)
         around = shared if comm.rank == shared_on else np.empty_like(shared)

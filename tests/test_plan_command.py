@@ -37,8 +37,8 @@ def test_traffic_is_what_the_steps_send(placed, collective):
         call = Call(count, collective, "bfloat16", root=3)
         for schedule in planner.candidates(call):
             sent = collections.Counter()
-            for strand in extract(planner, call, schedule).strands:
-                for rank, steps in enumerate(strand):
+            for slot in extract(planner, call, schedule).slots:
+                for rank, steps in enumerate(slot):
                     for send in (send for step in steps for send in step.sends):
                         unit_bytes = lib.pycoll_unit_bytes(call.native(), send.buffer)
                         sent[rank, send.peer] += send.units * unit_bytes

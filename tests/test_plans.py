@@ -39,9 +39,9 @@ def verify_all(planner, call, in_place, splits=None):
             verify(program, in_place=in_place, one_hop=one_hop)
         except PlanError as error:
             pytest.fail(f"{method}, {schedule.lanes} lanes, {placement.name}, {call}: {error}")
-        assert len(program.strands) <= lib.pycoll_most_strands(planner.setup)
+        assert len(program.slots) <= lib.pycoll_most_slots(planner.setup)
         for stage, inbox in zip(program.stage_bytes, program.inbox_bytes):
-            assert (stage + inbox) * len(program.strands) <= 32 * 2**20
+            assert (stage + inbox) * len(program.slots) <= 32 * 2**20
         methods.add(method)
     return methods
 

@@ -39,28 +39,28 @@ def own_index(step, rank):
 
 def test_a_lost_contribution():
     program = sound_program()
-    step = program.strands[0][0][0]
+    step = program.slots[0][0][0]
     del step.receives[own_index(step, 0)]
     assert_rejected(program, r"of ranks \[1, 2, 3\], not element \d+ of ranks \[0, 1, 2, 3\]")
 
 
 def test_a_contribution_counted_twice():
     program = sound_program()
-    step = program.strands[0][2][1]
+    step = program.slots[0][2][1]
     step.receives.append(step.receives[own_index(step, 2)])
     assert_rejected(program, r"ranks \[2\] is counted twice")
 
 
 def test_the_wrong_elements():
     program = sound_program()
-    sends = program.strands[0][1][0].sends
+    sends = program.slots[0][1][0].sends
     change(sends, 0, offset=sends[0].offset + 1)
     assert_rejected(program, "is combined with element")
 
 
 def test_another_order_of_summation_on_one_rank():
     program = sound_program("3", method="swing (latency)")
-    program.strands[0][1][0].receives.reverse()
+    program.slots[0][1][0].receives.reverse()
     assert_rejected(program, "ranks 0 and 1 add in different orders")
 
 
@@ -72,65 +72,65 @@ def test_a_message_beyond_one_hop():
 
 def test_sending_before_receiving_which_only_eager_sends_survive():
     program = sound_program()
-    for steps in program.strands[0]:
+    for steps in program.slots[0]:
         steps[:1] = [steps[0]._replace(receives=[]), steps[0]._replace(sends=[])]
     assert_rejected(program, "deadlocks")
 
 
 def test_a_rank_that_skips_a_step_of_its_node():
     program = sound_program("2", 4)
-    program.strands[0][0].append(copy_step(within_node=True))
+    program.slots[0][0].append(copy_step(within_node=True))
     assert_rejected(program, "deadlocks")
 
 
 def test_a_step_between_a_fold_and_the_return_of_its_result():
     program = sound_program("1", 2, method="node")
-    for steps in program.strands[0]:
+    for steps in program.slots[0]:
         steps.insert(1, copy_step(within_node=True))
     assert_rejected(program, "does not return")
 
 
-def test_a_part_that_no_strand_covers():
+def test_a_part_that_no_slot_covers():
     program = sound_program()
-    program.strands.pop()
+    program.slots.pop()
     assert_rejected(program, "never written")
 
 
-def test_two_strands_on_one_part():
+def test_two_slots_on_one_part():
     program = sound_program()
-    program.strands.append(copy.deepcopy(program.strands[0]))
+    program.slots.append(copy.deepcopy(program.slots[0]))
     assert_rejected(program, "race")
 
 
 def test_a_short_message():
     program = sound_program()
-    change(program.strands[0][1][0].sends, 0, units=1)
+    change(program.slots[0][1][0].sends, 0, units=1)
     assert_rejected(program, "meet a receive of")
 
 
 def test_a_write_past_the_end():
     program = sound_program()
-    change(program.strands[0][1][-1].receives, 0, offset=47)
+    change(program.slots[0][1][-1].receives, 0, offset=47)
     assert_rejected(program, "out of the bounds of the output")
 
 
 def test_a_write_to_the_input():
     program = sound_program()
-    steps = program.strands[0][3]
+    steps = program.slots[0][3]
     steps[0] = steps[0]._replace(target=IN)
     assert_rejected(program, "the input is written to")
 
 
 def test_a_receive_into_data_in_flight():
     program = sound_program()
-    step = program.strands[0][1][-1]
+    step = program.slots[0][1][-1]
     change(step.receives, 0, offset=step.sends[0].offset)
     assert_rejected(program, "being sent")
 
 
 def test_a_plan_that_works_only_in_place():
     program = sound_program()
-    step = program.strands[0][0][1]
+    step = program.slots[0][0][1]
     change(step.sends, 0, buffer=IN)
     verify(program, in_place=True, one_hop=True)
     assert_rejected(program, "output is wrong", in_place=False)
@@ -141,7 +141,7 @@ def test_a_plan_that_works_only_in_place():
     [
         ("stage_bytes", [8] * 4, "bounds of the stage"),
         ("inbox_bytes", [1] * 4, "overflow an inbox"),
-        ("slot_bytes", 8, "overflows the slot"),
+        ("mailbox_buffer_bytes", 8, "overflows the mailbox buffer"),
         ("step_capacity", 1, "more than 1 transfers"),
     ],
 )
@@ -153,7 +153,7 @@ def test_too_little_room(field, too_small, reason):
 
 def test_a_message_in_the_wrong_form():
     program = sound_program(dtype="bfloat16")
-    step = next(step for step in program.strands[0][0] if step.sends and step.origin == STAGE)
+    step = next(step for step in program.slots[0][0] if step.sends and step.origin == STAGE)
     change(step.sends, 0, buffer=IN)
     assert_rejected(program, "another form")
 
@@ -167,5 +167,5 @@ def test_rounding_at_every_hop():
 def test_a_copy_that_overlaps_itself():
     program = sound_program()
     shifted = Transfer(peer=0, buffer=OUT, offset=1, units=4, source=0)
-    program.strands[0][0].append(copy_step(shifted))
+    program.slots[0][0].append(copy_step(shifted))
     assert_rejected(program, "overlaps its operand")

@@ -122,8 +122,8 @@ pycoll_status pycoll_open_mailboxes(pycoll_group *group) {
     const pycoll_setup *setup = &group->setup;
     pycoll_array *mailboxes = NULL;
     pycoll_status status = share(group, (pycoll_call){.collective = PYCOLL_CREATE},
-                                 pycoll_mailbox_bytes(pycoll_most_strands(setup),
-                                                      local_ranks(group), pycoll_slot_bytes(setup)),
+                                 pycoll_mailbox_bytes(pycoll_most_slots(setup),
+                                                      local_ranks(group), pycoll_mailbox_buffer_bytes(setup)),
                                  &mailboxes);
     if (!mailboxes)
         return status;

@@ -22,7 +22,7 @@ static bool lend(const pycoll_group *group, const pycoll_strand *strand, pycoll_
 /* Whether each piece of a step has one reader. All ranks of the node answer alike. */
 static bool has_single_readers(const pycoll_strand *strand) {
     return strand->channel.ranks == 2 ||
-           (strand->step.action == PYCOLL_FOLD && !strand->step.overwrites_sends);
+           (strand->step.action == PYCOLL_COMBINE && !strand->step.overwrites_sends);
 }
 
 static pycoll_delivery copy_in(const pycoll_group *group, pycoll_strand *strand,

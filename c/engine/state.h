@@ -13,7 +13,7 @@
 enum { PYCOLL_CHANNEL_BITS = 6 };
 
 enum {
-    PYCOLL_ENVELOPE_CHANNEL = PYCOLL_MAX_STRANDS,
+    PYCOLL_ENVELOPE_CHANNEL = PYCOLL_MAX_SLOTS,
     PYCOLL_PAYLOAD_CHANNEL,
     PYCOLL_CONTROL_CHANNEL
 };
@@ -24,7 +24,6 @@ enum {
     PYCOLL_LEAST_LENT_BYTES = 2048, /* a shorter copy costs less than waiting for its readers */
     PYCOLL_HISTORY = 8,
     PYCOLL_CACHED_SCHEDULES = 16,
-    PYCOLL_METHODS = PYCOLL_BY_MPI + 1
 };
 
 struct pycoll_request {
@@ -194,7 +193,7 @@ struct pycoll_group {
     uint64_t steps;
     pycoll_run_state run;
     pycoll_flight flight;
-    pycoll_strand *strand[PYCOLL_MAX_STRANDS];
+    pycoll_strand *strand[PYCOLL_MAX_SLOTS];
     char *scratch;
     size_t scratch_bytes;
     pycoll_cached_schedule agreement_schedule, schedules[PYCOLL_CACHED_SCHEDULES];

@@ -27,12 +27,12 @@ static pycoll_strand *make_strand(const pycoll_group *group, int index) {
     if (mailboxes)
         strand->channel =
             pycoll_channel_open(mailboxes->mappings, mailboxes->ranks, mailboxes->rank, index,
-                                pycoll_slot_bytes(&group->setup));
+                                pycoll_mailbox_buffer_bytes(&group->setup));
     return strand;
 }
 
 void pycoll_free_strands(pycoll_group *group) {
-    for (int index = 0; index < PYCOLL_MAX_STRANDS; index++) {
+    for (int index = 0; index < PYCOLL_MAX_SLOTS; index++) {
         free(group->strand[index]);
         group->strand[index] = NULL;
     }
@@ -89,7 +89,7 @@ static pycoll_status post_messages(pycoll_group *group, pycoll_strand *strand) {
             continue;
         size_t bytes = receive->count * unit_bytes;
         char *landing = inbox;
-        if (step->action == PYCOLL_FOLD)
+        if (step->action == PYCOLL_COMBINE)
             inbox += bytes;
         else
             landing = strand->buffer[step->to] + receive->offset * unit_bytes;
@@ -208,7 +208,7 @@ static pycoll_strand *most_urgent(const pycoll_group *group) {
 
 static bool has_long_fold(const pycoll_run_state *run, const pycoll_strand *strand) {
     const pycoll_step *step = &strand->step;
-    return strand->state == PYCOLL_IN_FLIGHT && step->action == PYCOLL_FOLD && step->receives > 0 &&
+    return strand->state == PYCOLL_IN_FLIGHT && step->action == PYCOLL_COMBINE && step->receives > 0 &&
            step->receive[0].count * run->unit_bytes[step->from] >= LONG_FOLD_BYTES;
 }
 

@@ -1,32 +1,32 @@
 /* The one cost model.
  *
- * Three things can hold a call up: the busiest link, the core, and the chain of steps in a strand.
- * While all strands are in the same leg, each leg takes as long as its own worst of the three. Once
- * they are spread over all legs, the whole call takes as long as its worst. With n tiles on a lane,
- * about one n-th of the work runs in the first way, as the pipeline fills and drains. */
+ * Three things can hold a call up: the busiest link, the core, and the chain of steps in a slot.
+ * While all slots are in the same term, each term takes as long as its own worst of the three. Once
+ * they are scattered over all terms, the whole call takes as long as its worst. With n fragments on
+ * a lane, about one n-th of the work runs in the first way, as the pipeline fills and drains. */
 #include "plan/cost.h"
 #include "plan/phase.h"
 
 #include <math.h>
 
-/* The seconds that all tiles of all lanes ask for in one leg, or in the whole call. */
+/* The seconds that all fragments of all lanes ask for in one term, or in the whole call. */
 typedef struct {
-    double chain_s; /* of the slowest lane's strands */
+    double chain_s; /* of the slowest lane's slots */
     double core_s;
     double sent_s; /* of all this node's messages, one after another */
     double link_s[PYCOLL_MAX_AXES];
 } demand;
 
-enum { FOLD, SPREAD, WAYS };
+enum { COMBINE, DISTRIBUTE, WAYS };
 
 typedef struct {
     const pycoll_setup *setup;
     const pycoll_call *call;
     const pycoll_schedule *schedule;
-    double carriers; /* the ranks of a node that share its links */
+    double leaders; /* the ranks of a node that share its links */
     bool runs[WAYS];
-    int legs;
-    demand leg[PYCOLL_MAX_LEGS][WAYS];
+    int terms;
+    demand term[PYCOLL_MAX_COST_TERMS][WAYS];
     demand whole;
     double elsewhere_s; /* of the links that a rooted call uses away from the root's rows */
     double ends_s;      /* the first and the last message, while the core has nothing to do */
@@ -38,79 +38,84 @@ static double core_s(const pycoll_machine *machine, double bytes) {
                                      : bytes / machine->eager_bytes_per_s);
 }
 
-static double flight_s(const pycoll_machine *machine, const pycoll_leg *leg) {
-    double seconds = machine->latency_s - machine->message_s + (leg->hops - 1) * machine->hop_s;
-    if (leg->bytes > (double)machine->eager_bytes)
+static double flight_s(const pycoll_machine *machine, const pycoll_cost_term *term) {
+    double seconds = machine->latency_s - machine->message_s + (term->hops - 1) * machine->hop_s;
+    if (term->bytes > (double)machine->eager_bytes)
         seconds += machine->rendezvous_s - machine->rendezvous_core_s;
     return seconds;
 }
 
-/* Enter `tiles` tiles of `bytes` on a lane and its twin, and add to that lane's `chains_s`. */
-static void enter_tiles(account *books, int lane, double twins, double tiles, double bytes,
-                        double chains_s[][WAYS]) {
+/* Enter `fragments` fragments of `bytes` on a lane and its twin, and add to that lane's `chains_s`.
+ */
+static void enter_fragments(account *books, int lane, double twins, double fragments, double bytes,
+                            double chains_s[][WAYS]) {
     const pycoll_machine *machine = &books->setup->machine;
-    pycoll_leg legs[PYCOLL_MAX_LEGS];
-    books->legs = pycoll_legs(books->setup, books->call, books->schedule, lane, bytes, legs);
+    pycoll_cost_term terms[PYCOLL_MAX_COST_TERMS];
+    books->terms =
+        pycoll_cost_terms(books->setup, books->call, books->schedule, lane, bytes, terms);
 
-    for (int at = 0; at < books->legs; at++) {
-        const pycoll_leg *leg = &legs[at];
-        double message_s = core_s(machine, leg->bytes);
-        double wire_s = books->carriers * leg->bytes / machine->link_bytes_per_s;
-        double transit_s = flight_s(machine, leg) + leg->sharing * wire_s;
+    for (int at = 0; at < books->terms; at++) {
+        const pycoll_cost_term *term = &terms[at];
+        double message_s = core_s(machine, term->bytes);
+        double wire_s = books->leaders * term->bytes / machine->link_bytes_per_s;
+        double transit_s = flight_s(machine, term) + term->sharing * wire_s;
         /* A step's later sends hide the flight of its first message. */
-        double step_s = fmax(leg->sends * message_s, (leg->sends + 1) / 2 * message_s + transit_s);
-        double rounds = tiles * leg->rounds, link_s = rounds * leg->sharing * wire_s;
-        bool both = books->runs[FOLD] && books->runs[SPREAD] && leg->spreads;
+        double step_s =
+            fmax(term->sends * message_s, (term->sends + 1) / 2 * message_s + transit_s);
+        double rounds = fragments * term->rounds, link_s = rounds * term->sharing * wire_s;
+        bool both = books->runs[COMBINE] && books->runs[DISTRIBUTE] && term->distributes;
 
-        if (!leg->elsewhere)
-            books->whole.link_s[leg->axis] += link_s * (both ? leg->both_ways : 1);
-        else if (leg->axis == 0)
+        if (!term->elsewhere)
+            books->whole.link_s[term->axis] += link_s * (both ? term->both_ways : 1);
+        else if (term->axis == 0)
             books->elsewhere_s += link_s;
         if (at == 0)
             books->ends_s = fmax(books->ends_s, transit_s);
-        for (int way = FOLD; way < WAYS; way++) {
-            if (!books->runs[way] || (way == SPREAD && books->runs[FOLD] && !both))
+        for (int way = COMBINE; way < WAYS; way++) {
+            if (!books->runs[way] || (way == DISTRIBUTE && books->runs[COMBINE] && !both))
                 continue;
-            double add_s = way == FOLD ? leg->adds * leg->bytes / machine->add_bytes_per_s : 0;
-            double paid = leg->served > 0 ? leg->served : leg->sends;
+            double add_s = way == COMBINE ? term->adds * term->bytes / machine->add_bytes_per_s : 0;
+            double paid = term->served > 0 ? term->served : term->sends;
             double work_s = twins * rounds * (paid * message_s + add_s);
-            double sent_s = twins * rounds * leg->sends * wire_s;
-            demand *sum = &books->leg[at][way];
-            chains_s[at][way] += tiles * leg->steps * (step_s + add_s) / books->schedule->window;
+            double sent_s = twins * rounds * term->sends * wire_s;
+            demand *sum = &books->term[at][way];
+            chains_s[at][way] +=
+                fragments * term->steps * (step_s + add_s) / books->schedule->window;
             sum->core_s += work_s;
             sum->sent_s += sent_s;
-            sum->link_s[leg->axis] += link_s;
-            books->whole.core_s += leg->elsewhere ? 0 : work_s;
-            books->whole.sent_s += leg->elsewhere ? 0 : sent_s * (both ? leg->both_ways / 2 : 1);
+            sum->link_s[term->axis] += link_s;
+            books->whole.core_s += term->elsewhere ? 0 : work_s;
+            books->whole.sent_s += term->elsewhere ? 0 : sent_s * (both ? term->both_ways / 2 : 1);
         }
     }
 }
 
-/* Enter a lane and its twin. Returns the number of whole tiles that the lane amounts to. */
+/* Enter a lane and its twin. Returns the number of whole fragments that the lane amounts to. */
 static double enter_lane(account *books, int lane, double twins) {
     const pycoll_schedule *schedule = books->schedule;
     double window = schedule->window, units = (double)schedule->lane[lane].range.count;
-    double each = ceil(units / window / (double)schedule->tile), tiles = window * each;
+    double each = ceil(units / window / (double)schedule->fragment), fragments = window * each;
     if (units == 0)
         return 0;
-    double bytes = units / tiles / books->carriers *
+    double bytes = units / fragments / books->leaders *
                    (double)pycoll_bytes_per_unit(books->setup, books->call, schedule);
     double split = each > 1 ? window - 1 : 0; /* to start out of step, and end so */
-    double chains_s[PYCOLL_MAX_LEGS][WAYS] = {{0}}, chain_s = 0;
+    double chains_s[PYCOLL_MAX_COST_TERMS][WAYS] = {{0}}, chain_s = 0;
 
-    /* The pieces of the split tiles come in all sizes; three stand for them. */
+    /* The pieces of the split fragments come in all sizes; three stand for them. */
     int sizes = (int)fmin(split, 3);
     for (int size = 1; size <= sizes; size++)
-        enter_tiles(books, lane, twins, 2 * split / sizes, bytes * size / (sizes + 1), chains_s);
-    enter_tiles(books, lane, twins, tiles - split, bytes, chains_s);
-    for (int at = 0; at < books->legs; at++) {
-        for (int way = FOLD; way < WAYS; way++) {
-            books->leg[at][way].chain_s = fmax(books->leg[at][way].chain_s, chains_s[at][way]);
+        enter_fragments(books, lane, twins, 2 * split / sizes, bytes * size / (sizes + 1),
+                        chains_s);
+    enter_fragments(books, lane, twins, fragments - split, bytes, chains_s);
+    for (int at = 0; at < books->terms; at++) {
+        for (int way = COMBINE; way < WAYS; way++) {
+            books->term[at][way].chain_s = fmax(books->term[at][way].chain_s, chains_s[at][way]);
             chain_s += chains_s[at][way];
         }
     }
     books->whole.chain_s = fmax(books->whole.chain_s, chain_s);
-    return tiles;
+    return fragments;
 }
 
 static double network_s(const pycoll_setup *setup, const demand *asked) {
@@ -124,9 +129,9 @@ static double network_s(const pycoll_setup *setup, const demand *asked) {
 static double in_step_s(const account *books) {
     double seconds = 0;
     bool first = true;
-    for (int at = 0; at < books->legs; at++) {
-        for (int way = FOLD; way < WAYS; way++) {
-            const demand *asked = &books->leg[at][way];
+    for (int at = 0; at < books->terms; at++) {
+        for (int way = COMBINE; way < WAYS; way++) {
+            const demand *asked = &books->term[at][way];
             double work_s = asked->core_s + (first && asked->core_s > 0 ? books->ends_s : 0);
             seconds += fmax(fmax(asked->chain_s, work_s), network_s(books->setup, asked));
             first = first && asked->core_s == 0;
@@ -135,10 +140,10 @@ static double in_step_s(const account *books) {
     return seconds;
 }
 
-/* A few strands cannot keep two resources full at once, so near-ties cost extra: the 4-norm. That,
- * and the time that a strand loses queueing behind others, were fitted to the simulator. */
+/* A few slots cannot keep two resources full at once, so near-ties cost extra: the 4-norm. That,
+ * and the time that a slot loses queueing behind others, were fitted to the simulator. */
 static double overlapped_s(const account *books) {
-    /* A swinging strand joins another link's queue at every step. */
+    /* A swinging slot joins another link's queue at every step. */
     double queueing = books->schedule->method == PYCOLL_BY_SWING_BANDWIDTH ? 1.5 : 1.25;
     double parts[] = {queueing * books->whole.chain_s, books->whole.core_s,
                       network_s(books->setup, &books->whole), books->elsewhere_s};
@@ -150,22 +155,22 @@ static double overlapped_s(const account *books) {
 
 static double across_nodes_s(const pycoll_setup *setup, const pycoll_call *call,
                              const pycoll_schedule *schedule, bool both_ways) {
-    bool folds = both_ways || pycoll_call_reduces(call);
-    bool one_carrier =
+    bool reduces = both_ways || pycoll_call_reduces(call);
+    bool one_leader =
         schedule->method == PYCOLL_BY_AGGREGATORS || schedule->method == PYCOLL_BY_PAIRS;
     account books = {.setup = setup,
                      .call = call,
                      .schedule = schedule,
-                     .carriers = one_carrier ? 1 : setup->embedding->fewest_local,
-                     .runs = {folds, both_ways || !folds}};
+                     .leaders = one_leader ? 1 : setup->embedding->fewest_local,
+                     .runs = {reduces, both_ways || !reduces}};
     const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
     int twins = grid && schedule->lanes > grid->axes ? 2 : 1;
-    double tiles = 1;
+    double fragments = 1;
     for (int lane = 0; lane < schedule->lanes / twins; lane++)
-        tiles = fmax(tiles, enter_lane(&books, lane, twins));
+        fragments = fmax(fragments, enter_lane(&books, lane, twins));
 
     double slow_s = in_step_s(&books), fast_s = overlapped_s(&books);
-    return schedule->window == 1 ? slow_s : fast_s + fmax(0, slow_s - fast_s) / tiles;
+    return schedule->window == 1 ? slow_s : fast_s + fmax(0, slow_s - fast_s) / fragments;
 }
 
 size_t pycoll_bytes_per_unit(const pycoll_setup *setup, const pycoll_call *call,
@@ -187,18 +192,18 @@ double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
     double bytes = units * (double)pycoll_bytes_per_unit(setup, call, schedule);
     bool both_ways = call->collective == PYCOLL_ALLREDUCE ||
                      (pycoll_has_parts(call) && staged && !pycoll_ends_at_owners(setup, schedule));
-    double ways = both_ways ? 2 : 1, strands = schedule->lanes * schedule->window;
-    double tiles = ceil(units / strands / (double)schedule->tile);
+    double ways = both_ways ? 2 : 1, slots = schedule->lanes * schedule->window;
+    double fragments = ceil(units / slots / (double)schedule->fragment);
     /* Two ranks on their own empty and fill a tray in one pass, and so get one way for free. */
     double passes = schedule->method == PYCOLL_BY_NODE && embedding->ranks == 2 ? 1.5 : 1.5 * ways;
     double node_s = 0;
 
     if (schedule->method == PYCOLL_BY_NODE_AT_ONCE)
-        node_s =
-            tiles * machine->node_latency_s + bytes * embedding->ranks / machine->node_bytes_per_s;
+        node_s = fragments * machine->node_latency_s +
+                 bytes * embedding->ranks / machine->node_bytes_per_s;
     else if (embedding->most_local > 1)
         node_s =
-            ways * tiles * machine->node_latency_s + passes * bytes / machine->node_bytes_per_s;
+            ways * fragments * machine->node_latency_s + passes * bytes / machine->node_bytes_per_s;
 
     if (embedding->nodes == 1 && schedule->method != PYCOLL_BY_AGGREGATORS)
         return node_s;

@@ -1,25 +1,26 @@
-/* Walking a strand's tiles, phases and steps, and the room that those need. */
+/* Walking a slot's fragments, phases and steps, and the room that those need. */
 #include "plan/phase.h"
 
-/* An order holds a tile's number within its lane, and below that the steps taken in the tile. */
+/* An order holds a fragment's number within its lane, and below that the steps taken in the
+ * fragment. */
 enum { STEP_BITS = 24 };
 
-void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int strand) {
+void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int slot) {
     const pycoll_schedule *schedule = plan->schedule;
-    int turn = strand / schedule->lanes;
+    int turn = slot / schedule->lanes;
     cursor->plan = plan;
-    cursor->lane = &schedule->lane[strand % schedule->lanes];
+    cursor->lane = &schedule->lane[slot % schedule->lanes];
     cursor->rest = pycoll_part(cursor->lane->range, schedule->window, turn);
-    size_t tiles = pycoll_ceil_div(cursor->rest.count, schedule->tile);
-    /* Even tiles leave no scrap at the end. On one node they stay aligned instead. */
-    bool evens = tiles > 1 && plan->setup->embedding->nodes > 1;
-    cursor->tile = evens ? pycoll_ceil_div(cursor->rest.count, tiles) : schedule->tile;
-    cursor->next_tile = cursor->tile;
-    /* First tiles of different sizes put a lane's strands out of step, so that some spread while
-     * others fold. */
-    if (schedule->window > 1 && tiles > 1)
-        cursor->next_tile =
-            pycoll_ceil_div(cursor->tile * (size_t)(turn + 1), (size_t)schedule->window);
+    size_t fragments = pycoll_ceil_div(cursor->rest.count, schedule->fragment);
+    /* Even fragments leave no scrap at the end. On one node they stay aligned instead. */
+    bool evens = fragments > 1 && plan->setup->embedding->nodes > 1;
+    cursor->fragment = evens ? pycoll_ceil_div(cursor->rest.count, fragments) : schedule->fragment;
+    cursor->next_fragment = cursor->fragment;
+    /* First fragments of different sizes put a lane's slots out of step, so that some distribute
+     * while others reduce. */
+    if (schedule->window > 1 && fragments > 1)
+        cursor->next_fragment =
+            pycoll_ceil_div(cursor->fragment * (size_t)(turn + 1), (size_t)schedule->window);
     cursor->phases = cursor->phase = 0;
     cursor->order = (uint64_t)turn << STEP_BITS;
 }
@@ -33,28 +34,29 @@ void pycoll_cursor_stop(pycoll_cursor *cursor) {
     cursor->rest.count = 0;
 }
 
-pycoll_range pycoll_cursor_take_tile(pycoll_cursor *cursor) {
-    pycoll_range tile = pycoll_piece(cursor->rest, cursor->next_tile, 0);
-    cursor->rest = (pycoll_range){tile.begin + tile.count, cursor->rest.count - tile.count};
-    cursor->next_tile = cursor->tile;
-    return tile;
+pycoll_range pycoll_cursor_take_fragment(pycoll_cursor *cursor) {
+    pycoll_range fragment = pycoll_piece(cursor->rest, cursor->next_fragment, 0);
+    cursor->rest =
+        (pycoll_range){fragment.begin + fragment.count, cursor->rest.count - fragment.count};
+    cursor->next_fragment = cursor->fragment;
+    return fragment;
 }
 
-static bool next_tile(pycoll_cursor *cursor) {
-    pycoll_range tile = pycoll_cursor_take_tile(cursor);
-    if (tile.count == 0)
+static bool next_fragment(pycoll_cursor *cursor) {
+    pycoll_range fragment = pycoll_cursor_take_fragment(cursor);
+    if (fragment.count == 0)
         return false;
     if (cursor->phases > 0)
         cursor->order = ((cursor->order >> STEP_BITS) + (uint64_t)cursor->plan->schedule->window)
                         << STEP_BITS;
     cursor->phase = 0;
     cursor->index = 0;
-    pycoll_lay_tile(cursor, tile);
+    pycoll_build_fragment(cursor, fragment);
     return true;
 }
 
 bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step) {
-    while (cursor->phase < cursor->phases || next_tile(cursor)) {
+    while (cursor->phase < cursor->phases || next_fragment(cursor)) {
         const pycoll_phase *phase = &cursor->program[cursor->phase];
         if (cursor->index == phase->steps) {
             cursor->phase++;
@@ -70,7 +72,8 @@ bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step) {
         step->overwrites_sends = phase->symmetric;
         step->returns_result = phase->returns_result;
         step->sends = step->receives = 0;
-        phase->spread(phase, phase->action == PYCOLL_FOLD ? phase->steps - 1 - index : index, step);
+        phase->distribute(phase, phase->action == PYCOLL_COMBINE ? phase->steps - 1 - index : index,
+                          step);
         if (step->sends > 0 || step->receives > 0 || step->within_node)
             return true;
     }
@@ -84,15 +87,15 @@ pycoll_scratch pycoll_plan_scratch(const pycoll_plan *plan) {
     pycoll_cursor cursor;
 
     if (pycoll_is_staged(plan->setup, &plan->call, schedule) || (size_t)plan->rank >= ranks)
-        scratch.stage_bytes = schedule->tile * (pycoll_has_parts(&plan->call) ? ranks : 1) *
+        scratch.stage_bytes = schedule->fragment * (pycoll_has_parts(&plan->call) ? ranks : 1) *
                               pycoll_unit_bytes(&plan->call, PYCOLL_STAGE);
-    /* No part of a smaller tile is larger than the same part of the largest. */
+    /* No part of a smaller fragment is larger than the same part of the largest. */
     for (int lane = 0; lane < schedule->lanes; lane++) {
         pycoll_cursor_start(&cursor, plan, lane);
-        pycoll_lay_tile(&cursor, (pycoll_range){0, schedule->tile});
+        pycoll_build_fragment(&cursor, (pycoll_range){0, schedule->fragment});
         for (const pycoll_phase *phase = cursor.program; phase < cursor.program + cursor.phases;
              phase++)
-            if (phase->action == PYCOLL_FOLD)
+            if (phase->action == PYCOLL_COMBINE)
                 scratch.inbox_bytes =
                     pycoll_max(scratch.inbox_bytes,
                                phase->inbox * pycoll_unit_bytes(&plan->call, phase->from));

@@ -1,19 +1,20 @@
 /* Everyone in a row talks to everyone: within a node, on a short axis, and with aggregators.
- * Each rank sends n bytes to fold and receives n as they spread. Operands go in the row's order. */
+ * Each rank sends n bytes to reduce and receives n as they distribute. Operands go in the row's
+ * order. */
 #include "plan/phase.h"
 
-static void give_to_row(const pycoll_phase *phase, pycoll_step *step, pycoll_range range,
-                        size_t slot) {
+static void send_to_row(const pycoll_phase *phase, pycoll_step *step, pycoll_range range,
+                        size_t posted_at) {
     for (int position = 0; position < phase->row.length; position++) {
         if (position == phase->row.position)
-            pycoll_keep(phase, step, range);
+            pycoll_step_copy(phase, step, range);
         else
-            pycoll_give(phase, step, pycoll_rank_at(phase->plan, &phase->row, position), range,
-                        slot);
+            pycoll_step_send(phase, step, pycoll_rank_at(phase->plan, &phase->row, position), range,
+                             posted_at);
     }
 }
 
-static void spread_from_owners(const pycoll_phase *phase, size_t index, pycoll_step *step) {
+static void distribute_from_owners(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     const pycoll_row *row = &phase->row;
     int owners = phase->as.direct.owners;
     size_t size = phase->as.direct.piece;
@@ -23,20 +24,20 @@ static void spread_from_owners(const pycoll_phase *phase, size_t index, pycoll_s
         int owner = (row->position + turn) % owners;
         int position = phase->as.direct.first_owner + owner;
         pycoll_range piece = pycoll_piece(pycoll_part(phase->range, owners, owner), size, index);
-        size_t slot = (size_t)owner * size;
+        size_t posted_at = (size_t)owner * size;
         if (position == row->position)
-            give_to_row(phase, step, piece, slot);
+            send_to_row(phase, step, piece, posted_at);
         else if (row->position < row->length)
-            pycoll_take(phase, step, pycoll_rank_at(phase->plan, row, position), piece, slot,
-                        false);
+            pycoll_step_receive(phase, step, pycoll_rank_at(phase->plan, row, position), piece,
+                                posted_at, false);
     }
 }
 
 /* The owners, from position `first_owner` on, each finish one part. Past the row's end they are
  * aggregators, which have no data of their own. */
-void pycoll_lay_direct(pycoll_route *route, pycoll_row row, int owners, int first_owner) {
-    const pycoll_plan *plan = route->plan;
-    pycoll_range range = route->range, kept = {range.begin, 0};
+void pycoll_build_direct(pycoll_builder *builder, pycoll_row row, int owners, int first_owner) {
+    const pycoll_plan *plan = builder->plan;
+    pycoll_range range = builder->range, kept = {range.begin, 0};
     if (row.position >= first_owner && row.position < first_owner + owners)
         kept = pycoll_part(range, owners, row.position - first_owner);
 
@@ -44,9 +45,9 @@ void pycoll_lay_direct(pycoll_route *route, pycoll_row row, int owners, int firs
     if (row.within_node) {
         bool staged = pycoll_is_staged(plan->setup, &plan->call, plan->schedule);
         size_t unit_bytes = pycoll_unit_bytes(&plan->call, staged ? PYCOLL_STAGE : PYCOLL_IN);
-        piece = pycoll_slot_bytes(plan->setup) / (unit_bytes * (size_t)owners);
+        piece = pycoll_mailbox_buffer_bytes(plan->setup) / (unit_bytes * (size_t)owners);
     }
-    pycoll_phase *phase = pycoll_lay(route, spread_from_owners, kept);
+    pycoll_phase *phase = pycoll_add_phase(builder, distribute_from_owners, kept);
     phase->row = row;
     phase->as.direct.owners = owners;
     phase->as.direct.first_owner = first_owner;
@@ -58,16 +59,17 @@ void pycoll_lay_direct(pycoll_route *route, pycoll_row row, int owners, int firs
 
 static void swap_with_row(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     (void)index;
-    give_to_row(phase, step, phase->range, 0);
+    send_to_row(phase, step, phase->range, 0);
     for (int position = 0; position < phase->row.length; position++)
         if (position != phase->row.position)
-            pycoll_take(phase, step, pycoll_rank_at(phase->plan, &phase->row, position),
-                        phase->range, 0, false);
+            pycoll_step_receive(phase, step, pycoll_rank_at(phase->plan, &phase->row, position),
+                                phase->range, 0, false);
 }
 
-/* One step, in which every rank folds everything. Within a node, the range must fit a slot. */
-void pycoll_lay_all_at_once(pycoll_route *route, pycoll_row row) {
-    pycoll_phase *phase = pycoll_lay(route, swap_with_row, route->range);
+/* One step, in which every rank reduces everything. Within a node, the range must fit a mailbox
+ * buffer. */
+void pycoll_build_all_at_once(pycoll_builder *builder, pycoll_row row) {
+    pycoll_phase *phase = pycoll_add_phase(builder, swap_with_row, builder->range);
     phase->row = row;
     phase->symmetric = true;
     phase->inbox = (size_t)(row.length - 1) * phase->range.count;

@@ -1,4 +1,4 @@
-/* What each method asks of the links and the core, counted without laying any step. */
+/* What each method asks of the links and the core, counted without building any step. */
 #include "plan/cost.h"
 #include "plan/phase.h"
 
@@ -11,43 +11,43 @@ typedef struct {
     const pycoll_grid *grid;
     int first_axis;
     bool opposed; /* every lane has a twin in the other direction */
-    double bytes; /* what is left of the tile */
+    double bytes; /* what is left of the fragment */
     double chunk_bytes;
-    pycoll_leg *legs;
+    pycoll_cost_term *terms;
     int count;
 } journey;
 
 /* Append `steps` steps of one message each, to a neighbour. */
-static pycoll_leg *add_leg(journey *way, int axis, double steps, double bytes) {
-    pycoll_leg *leg = &way->legs[way->count++];
-    *leg = (pycoll_leg){.axis = axis,
-                        .spreads = true,
-                        .bytes = bytes,
-                        .hops = 1,
-                        .steps = steps,
-                        .rounds = steps,
-                        .sends = 1,
-                        .adds = 1,
-                        .sharing = 1,
-                        .both_ways = 2};
-    return leg;
+static pycoll_cost_term *add_term(journey *way, int axis, double steps, double bytes) {
+    pycoll_cost_term *term = &way->terms[way->count++];
+    *term = (pycoll_cost_term){.axis = axis,
+                               .distributes = true,
+                               .bytes = bytes,
+                               .hops = 1,
+                               .steps = steps,
+                               .rounds = steps,
+                               .sends = 1,
+                               .adds = 1,
+                               .sharing = 1,
+                               .both_ways = 2};
+    return term;
 }
 
 static int axis_in_turn(const journey *way, int turn) {
     return (way->first_axis + turn) % way->grid->axes;
 }
 
-static pycoll_leg *add_ring(journey *way, int axis, double bytes) {
+static pycoll_cost_term *add_ring(journey *way, int axis, double bytes) {
     double length = way->grid->axis[axis].length;
-    pycoll_leg *leg = add_leg(way, axis, length - 1, bytes / length);
+    pycoll_cost_term *term = add_term(way, axis, length - 1, bytes / length);
     if (!way->grid->axis[axis].closed) {
-        /* A link that is the busiest in the fold is the idlest in the spread. */
-        leg->both_ways = length / (length - 1);
-        leg->sharing = way->opposed ? 2 : 1;
-        leg->sends = length > 2 ? length / (length - 1) : 1;
-        leg->adds = length > 2 ? (length + 1) / (length - 1) : 1;
+        /* A link that is the busiest in the reduce is the idlest in the distribution. */
+        term->both_ways = length / (length - 1);
+        term->sharing = way->opposed ? 2 : 1;
+        term->sends = length > 2 ? length / (length - 1) : 1;
+        term->adds = length > 2 ? (length + 1) / (length - 1) : 1;
     }
-    return leg;
+    return term;
 }
 
 static void rings(journey *way) {
@@ -55,12 +55,12 @@ static void rings(journey *way) {
         way->bytes = add_ring(way, axis_in_turn(way, turn), way->bytes)->bytes;
 }
 
-static pycoll_leg *add_pipeline(journey *way, int axis, double bytes, int depth) {
+static pycoll_cost_term *add_pipeline(journey *way, int axis, double bytes, int depth) {
     double chunks = ceil(bytes / way->chunk_bytes);
-    pycoll_leg *leg = add_leg(way, axis, chunks + depth - 1, bytes / chunks);
-    leg->rounds = chunks;
-    leg->both_ways = 1; /* up and down use opposite links */
-    return leg;
+    pycoll_cost_term *term = add_term(way, axis, chunks + depth - 1, bytes / chunks);
+    term->rounds = chunks;
+    term->both_ways = 1; /* up and down use opposite links */
+    return term;
 }
 
 /* The rings run on the rows that no chain serves: they take time, but not the root's. */
@@ -81,11 +81,12 @@ static void tree(journey *way) {
     const pycoll_embedding *embedding = way->setup->embedding;
     /* Hung from another root, the tree is up to twice as high. */
     int height = embedding->tree.height * (pycoll_call_has_root(way->call) ? 2 : 1);
-    pycoll_leg *leg = add_pipeline(way, 0, way->bytes, (int)fmin(height, embedding->nodes - 1));
-    leg->adds = embedding->tree.max_children;
-    leg->sends = (leg->adds + 1) / 2;
-    leg->sharing = embedding->on_switch ? leg->adds : 1;
-    leg->both_ways = embedding->on_switch ? (leg->adds + 1) / leg->adds : 1;
+    pycoll_cost_term *term =
+        add_pipeline(way, 0, way->bytes, (int)fmin(height, embedding->nodes - 1));
+    term->adds = embedding->tree.max_children;
+    term->sends = (term->adds + 1) / 2;
+    term->sharing = embedding->on_switch ? term->adds : 1;
+    term->both_ways = embedding->on_switch ? (term->adds + 1) / term->adds : 1;
 }
 
 /* The mean distance between two nodes of the job. */
@@ -98,41 +99,41 @@ static double mean_hops(const pycoll_embedding *embedding) {
     return embedding->on_switch ? 1 : fmax(1, hops);
 }
 
-/* A leg whose messages go `hops` along its axis and put `sharing` on a link; or, in rank order,
+/* A term whose messages go `hops` along its axis and put `sharing` on a link; or, in rank order,
  * wherever the ranks happen to be. */
-static void reach(const journey *way, pycoll_leg *leg, double hops, double sharing) {
+static void reach(const journey *way, pycoll_cost_term *term, double hops, double sharing) {
     const pycoll_embedding *embedding = way->setup->embedding;
     if (way->grid) {
-        leg->hops = hops;
-        leg->sharing = sharing;
+        term->hops = hops;
+        term->sharing = sharing;
     } else {
-        leg->hops = mean_hops(embedding);
-        leg->sharing = embedding->on_switch ? leg->sends : fmax(1, leg->sends * leg->hops / 2);
+        term->hops = mean_hops(embedding);
+        term->sharing = embedding->on_switch ? term->sends : fmax(1, term->sends * term->hops / 2);
     }
 }
 
 static void swing_round(journey *way, int axis, pycoll_axis row, int round) {
     bool halves = way->schedule->method != PYCOLL_BY_SWING_LATENCY;
     double length = row.length, twins = way->opposed ? 2 : 1;
-    pycoll_leg *leg = add_leg(way, axis, 1, way->bytes);
-    leg->spreads = halves;
+    pycoll_cost_term *term = add_term(way, axis, 1, way->bytes);
+    term->distributes = halves;
 
     if (pycoll_swing_is_direct(row.length)) {
-        leg->bytes /= halves ? length : 1;
-        leg->sends = leg->adds = length - 1;
+        term->bytes /= halves ? length : 1;
+        term->sends = term->adds = length - 1;
         double crossing = floor(length * length / 4) / (row.closed ? 2 : 1);
-        reach(way, leg, row.closed ? floor(length / 2) : length - 1, twins * crossing);
+        reach(way, term, row.closed ? floor(length / 2) : length - 1, twins * crossing);
     } else {
-        leg->bytes /= halves ? 2 : 1;
+        term->bytes /= halves ? 2 : 1;
         bool swings = halves || pycoll_swing_brackets_alike(way->call, row.length);
         double apart = swings ? fabs(1 - pow(-2, round + 1)) / 3 : ldexp(1, round);
         apart *= length / ldexp(1, ilogb(length)); /* a shortened axis has gaps */
         if (row.closed)
-            reach(way, leg, apart, way->opposed ? apart : swings ? ceil(apart / 2) : apart);
+            reach(way, term, apart, way->opposed ? apart : swings ? ceil(apart / 2) : apart);
         else
-            reach(way, leg, swings ? length - 1 : apart, twins * fmin(length / 2, 2 * apart));
+            reach(way, term, swings ? length - 1 : apart, twins * fmin(length / 2, 2 * apart));
     }
-    way->bytes = leg->bytes;
+    way->bytes = term->bytes;
 }
 
 static void swing(journey *way) {
@@ -148,7 +149,7 @@ static void swing(journey *way) {
         rounds[turn] = pycoll_swing_is_direct(length) ? 1 : ilogb(length);
         most_rounds = rounds[turn] > most_rounds ? rounds[turn] : most_rounds;
         if (!pycoll_swing_is_direct(length) && length > 1 << rounds[turn])
-            add_leg(way, axis[turn], 1, way->bytes)->sharing = way->opposed ? 2 : 1;
+            add_term(way, axis[turn], 1, way->bytes)->sharing = way->opposed ? 2 : 1;
     }
     for (int round = 0; round < most_rounds; round++)
         for (int turn = 0; turn < axes; turn++)
@@ -158,12 +159,12 @@ static void swing(journey *way) {
 
 /* A worker's link and an aggregator's core. Aggregators are taken to have links enough. */
 static void aggregators(journey *way) {
-    pycoll_leg *leg = add_leg(way, 0, 1, way->bytes / way->setup->aggregators);
-    leg->sends = leg->sharing = way->setup->aggregators;
-    leg->adds = way->setup->embedding->nodes - 1;
+    pycoll_cost_term *term = add_term(way, 0, 1, way->bytes / way->setup->aggregators);
+    term->sends = term->sharing = way->setup->aggregators;
+    term->adds = way->setup->embedding->nodes - 1;
     /* In each direction a core only sends or only receives, which is half of a message's cost. */
-    leg->served = fmax(way->setup->embedding->nodes, way->setup->aggregators) / 2;
-    leg->both_ways = 1;
+    term->served = fmax(way->setup->embedding->nodes, way->setup->aggregators) / 2;
+    term->both_ways = 1;
 }
 
 static void pairs(journey *way) {
@@ -171,15 +172,16 @@ static void pairs(journey *way) {
     double others = embedding->ranks - 1, steps = ceil(others / PYCOLL_PARTNERS_AT_ONCE);
     if (embedding->nodes == 1)
         return;
-    pycoll_leg *leg = add_leg(way, 0, steps, way->bytes / embedding->ranks);
-    leg->sends = others / steps;
-    leg->hops = mean_hops(embedding);
-    leg->sharing = leg->sends / embedding->interfaces *
-                   (way->call->collective == PYCOLL_ALLTOALL ? leg->hops : 1);
+    pycoll_cost_term *term = add_term(way, 0, steps, way->bytes / embedding->ranks);
+    term->sends = others / steps;
+    term->hops = mean_hops(embedding);
+    term->sharing = term->sends / embedding->interfaces *
+                    (way->call->collective == PYCOLL_ALLTOALL ? term->hops : 1);
 }
 
-int pycoll_legs(const pycoll_setup *setup, const pycoll_call *call, const pycoll_schedule *schedule,
-                int lane, double bytes, pycoll_leg legs[PYCOLL_MAX_LEGS]) {
+int pycoll_cost_terms(const pycoll_setup *setup, const pycoll_call *call,
+                      const pycoll_schedule *schedule, int lane, double bytes,
+                      pycoll_cost_term terms[PYCOLL_MAX_COST_TERMS]) {
     const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
     pycoll_buffer sent = pycoll_is_staged(setup, call, schedule) ? PYCOLL_STAGE : PYCOLL_IN;
     journey way = {.setup = setup,
@@ -190,7 +192,7 @@ int pycoll_legs(const pycoll_setup *setup, const pycoll_call *call, const pycoll
                    .opposed = grid && schedule->lanes > grid->axes,
                    .bytes = bytes,
                    .chunk_bytes = (double)(schedule->chunk * pycoll_unit_bytes(call, sent)),
-                   .legs = legs};
+                   .terms = terms};
 
     switch (schedule->method) {
     case PYCOLL_BY_RING:

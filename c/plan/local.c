@@ -1,20 +1,20 @@
-/* Phases without messages, which move a tile into and out of the stage. */
+/* Phases without messages, which move a fragment into and out of the stage. */
 #include "plan/phase.h"
 
 enum { PARTS_AT_ONCE = 16 };
 
 static void move_range(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     (void)index;
-    pycoll_keep(phase, step, phase->range);
+    pycoll_step_copy(phase, step, phase->range);
 }
 
-pycoll_phase *pycoll_lay_move(pycoll_route *route, pycoll_range range) {
-    pycoll_phase *phase = pycoll_lay(route, move_range, route->range);
+pycoll_phase *pycoll_build_move(pycoll_builder *builder, pycoll_range range) {
+    pycoll_phase *phase = pycoll_add_phase(builder, move_range, builder->range);
     phase->range = range;
     return phase;
 }
 
-/* The rank that is left with part `index` of the stage once a lane has folded it. */
+/* The rank that is left with part `index` of the stage once a lane has reduced it. */
 static int owner_of_part(const pycoll_plan *plan, const pycoll_lane *lane, int index) {
     if (!lane)
         return index;
@@ -52,11 +52,11 @@ static void no_messages(const pycoll_phase *phase, pycoll_step *step) {
     (void)phase, (void)step;
 }
 
-pycoll_phase *pycoll_lay_parts(pycoll_route *route, const pycoll_lane *lane, size_t piece) {
-    pycoll_phase *phase = pycoll_lay(route, move_parts, route->range);
+pycoll_phase *pycoll_build_parts(pycoll_builder *builder, const pycoll_lane *lane, size_t piece) {
+    pycoll_phase *phase = pycoll_add_phase(builder, move_parts, builder->range);
     phase->summarise = no_messages;
     phase->as.parts.lane = lane;
     phase->as.parts.piece = piece;
-    phase->steps = pycoll_ceil_div((size_t)route->plan->setup->embedding->ranks, PARTS_AT_ONCE);
+    phase->steps = pycoll_ceil_div((size_t)builder->plan->setup->embedding->ranks, PARTS_AT_ONCE);
     return phase;
 }

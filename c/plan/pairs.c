@@ -30,20 +30,20 @@ static void swap_parts(const pycoll_phase *phase, size_t index, pycoll_step *ste
         pycoll_range taken =
             pycoll_piece(part_for(plan, PYCOLL_OUT, from), PYCOLL_MAX_MESSAGE_BYTES, piece);
         if (shift > 0)
-            pycoll_give(phase, step, to, given, 0);
-        pycoll_take(phase, step, from, taken, given.begin, false);
+            pycoll_step_send(phase, step, to, given, 0);
+        pycoll_step_receive(phase, step, from, taken, given.begin, false);
     }
 }
 
-void pycoll_lay_pairs(pycoll_route *route) {
-    const pycoll_plan *plan = route->plan;
+void pycoll_build_pairs(pycoll_builder *builder) {
+    const pycoll_plan *plan = builder->plan;
     int ranks = plan->setup->embedding->ranks;
     size_t largest = 0;
     for (int peer = 0; peer < ranks; peer++)
         largest = pycoll_max(largest, pycoll_max(part_for(plan, PYCOLL_IN, peer).count,
                                                  part_for(plan, PYCOLL_OUT, peer).count));
 
-    pycoll_phase *phase = pycoll_lay(route, swap_parts, route->range);
+    pycoll_phase *phase = pycoll_add_phase(builder, swap_parts, builder->range);
     phase->as.parts.piece = pycoll_ceil_div(largest, PYCOLL_MAX_MESSAGE_BYTES);
     phase->steps = phase->as.parts.piece * pycoll_ceil_div((size_t)ranks, PYCOLL_PARTNERS_AT_ONCE);
 }

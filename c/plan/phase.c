@@ -17,12 +17,12 @@ size_t pycoll_unit_bytes(const pycoll_call *call, pycoll_buffer buffer) {
 }
 
 static void send(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
-                 size_t slot, bool from_result) {
+                 size_t posted_at, bool from_result) {
     if (range.count == 0)
         return;
     size_t origin = from_result ? phase->to_origin : phase->from_origin;
     step->send[step->sends++] = (pycoll_transfer){peer, from_result ? phase->to : phase->from,
-                                                  origin + range.begin, range.count, slot};
+                                                  origin + range.begin, range.count, posted_at};
 }
 
 static void receive(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
@@ -33,43 +33,43 @@ static void receive(const pycoll_phase *phase, pycoll_step *step, int peer, pyco
         (pycoll_transfer){peer, phase->from, phase->to_origin + range.begin, range.count, source};
 }
 
-void pycoll_give(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
-                 size_t slot) {
-    if (phase->action == PYCOLL_FOLD)
-        receive(phase, step, peer, range, slot);
+void pycoll_step_send(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
+                      size_t posted_at) {
+    if (phase->action == PYCOLL_COMBINE)
+        receive(phase, step, peer, range, posted_at);
     else
-        send(phase, step, peer, range, slot, false);
+        send(phase, step, peer, range, posted_at, false);
 }
 
-void pycoll_keep(const pycoll_phase *phase, pycoll_step *step, pycoll_range range) {
+void pycoll_step_copy(const pycoll_phase *phase, pycoll_step *step, pycoll_range range) {
     if (phase->action != PYCOLL_COPY || phase->from != phase->to)
         receive(phase, step, phase->plan->rank, range, phase->from_origin + range.begin);
 }
 
-void pycoll_take(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
-                 size_t slot, bool relayed) {
-    if (phase->action == PYCOLL_FOLD)
-        send(phase, step, peer, range, slot, relayed);
+void pycoll_step_receive(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
+                         size_t posted_at, bool relayed) {
+    if (phase->action == PYCOLL_COMBINE)
+        send(phase, step, peer, range, posted_at, relayed);
     else
-        receive(phase, step, peer, range, slot);
+        receive(phase, step, peer, range, posted_at);
 }
 
-pycoll_phase *pycoll_lay(pycoll_route *route,
-                         void (*spread)(const pycoll_phase *, size_t, pycoll_step *),
-                         pycoll_range kept) {
-    pycoll_phase *phase = &route->cursor->program[route->cursor->phases++];
-    phase->spread = spread;
+pycoll_phase *pycoll_add_phase(pycoll_builder *builder,
+                               void (*distribute)(const pycoll_phase *, size_t, pycoll_step *),
+                               pycoll_range kept) {
+    pycoll_phase *phase = &builder->cursor->program[builder->cursor->phases++];
+    phase->distribute = distribute;
     phase->summarise = NULL;
-    phase->plan = route->plan;
+    phase->plan = builder->plan;
     phase->steps = 1;
-    phase->range = route->range;
+    phase->range = builder->range;
     phase->kept = kept;
     phase->inbox = 0;
     phase->combines = true;
     phase->symmetric = false;
     phase->returns_result = false;
     phase->row.within_node = false;
-    route->range = kept;
+    builder->range = kept;
     return phase;
 }
 

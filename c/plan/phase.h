@@ -33,31 +33,31 @@ static inline int pycoll_rank_at(const pycoll_plan *plan, const pycoll_row *row,
     return embedding->members[embedding->first_member[node] + row->local];
 }
 
-/* Verbs. `slot` is where the range sits in the shared slot of the rank that sends it. */
+/* Verbs. `posted_at` is where the range sits in the mailbox buffer of the rank that sends it. */
 
-/* Send `range` to `peer`; when folding, receive an operand from it. */
-void pycoll_give(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
-                 size_t slot);
+/* Send `range` to `peer`; when reducing, receive an operand from it. */
+void pycoll_step_send(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
+                      size_t posted_at);
 
-/* Go on holding `range`; when folding, this rank's own data is the next operand. */
-void pycoll_keep(const pycoll_phase *phase, pycoll_step *step, pycoll_range range);
+/* Go on holding `range`; when reducing, this rank's own data is the next operand. */
+void pycoll_step_copy(const pycoll_phase *phase, pycoll_step *step, pycoll_range range);
 
-/* Receive `range` from `peer`; when folding, send it. `relayed` says that another step of this
- * phase gives it on, and so, when folding, has already added to it. */
-void pycoll_take(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
-                 size_t slot, bool relayed);
+/* Receive `range` from `peer`; when reducing, send it. `relayed` says that another step of this
+ * phase gives it on, and so, when reducing, has already added to it. */
+void pycoll_step_receive(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
+                         size_t posted_at, bool relayed);
 
-/* Phases are laid in the order in which they fold. Each narrows `range` to what it keeps. */
+/* Phases are built in the order in which they reduce. Each narrows `range` to what it keeps. */
 typedef struct {
     pycoll_cursor *cursor;
     const pycoll_plan *plan;
     pycoll_range range;
-} pycoll_route;
+} pycoll_builder;
 
-/* Append a phase of one step over the route's range, which keeps `kept`. */
-pycoll_phase *pycoll_lay(pycoll_route *route,
-                         void (*spread)(const pycoll_phase *, size_t, pycoll_step *),
-                         pycoll_range kept);
+/* Append a phase of one step over the builder's range, which keeps `kept`. */
+pycoll_phase *pycoll_add_phase(pycoll_builder *builder,
+                               void (*distribute)(const pycoll_phase *, size_t, pycoll_step *),
+                               pycoll_range kept);
 
 /* The grid that a schedule runs on, or NULL. */
 const pycoll_grid *pycoll_grid_of(const pycoll_setup *setup, const pycoll_schedule *schedule);
@@ -67,14 +67,14 @@ pycoll_row pycoll_axis_row(const pycoll_plan *plan, const pycoll_grid *grid, int
 pycoll_row pycoll_node_row(const pycoll_plan *plan);
 pycoll_row pycoll_flat_row(const pycoll_plan *plan);
 
-void pycoll_lay_rings(pycoll_route *route, const pycoll_grid *grid);
-void pycoll_lay_rooted_rings(pycoll_route *route, const pycoll_grid *grid, int root_node);
-void pycoll_lay_swing(pycoll_route *route, const pycoll_grid *grid);
-void pycoll_lay_tree(pycoll_route *route, int root_node);
-void pycoll_lay_chain(pycoll_route *route, pycoll_row row, bool closed, int root);
-void pycoll_lay_direct(pycoll_route *route, pycoll_row row, int owners, int first_owner);
-void pycoll_lay_all_at_once(pycoll_route *route, pycoll_row row);
-void pycoll_lay_pairs(pycoll_route *route);
+void pycoll_build_rings(pycoll_builder *builder, const pycoll_grid *grid);
+void pycoll_build_rooted_rings(pycoll_builder *builder, const pycoll_grid *grid, int root_node);
+void pycoll_build_swing(pycoll_builder *builder, const pycoll_grid *grid);
+void pycoll_build_tree(pycoll_builder *builder, int root_node);
+void pycoll_build_chain(pycoll_builder *builder, pycoll_row row, bool closed, int root);
+void pycoll_build_direct(pycoll_builder *builder, pycoll_row row, int owners, int first_owner);
+void pycoll_build_all_at_once(pycoll_builder *builder, pycoll_row row);
+void pycoll_build_pairs(pycoll_builder *builder);
 
 enum { PYCOLL_PARTNERS_AT_ONCE = 8 }; /* in one step of a gather, scatter or alltoall */
 
@@ -91,16 +91,16 @@ static inline bool pycoll_swing_brackets_alike(const pycoll_call *call, int leng
 
 /* Phases without messages: move `range`, or move `piece` units of every rank's part between a
  * user's buffer and the stage, where they lie in the order in which `lane` narrows them. */
-pycoll_phase *pycoll_lay_move(pycoll_route *route, pycoll_range range);
-pycoll_phase *pycoll_lay_parts(pycoll_route *route, const pycoll_lane *lane, size_t piece);
+pycoll_phase *pycoll_build_move(pycoll_builder *builder, pycoll_range range);
+pycoll_phase *pycoll_build_parts(pycoll_builder *builder, const pycoll_lane *lane, size_t piece);
 
-/* Move past a strand's next tile and return it. Empty at the end. */
-pycoll_range pycoll_cursor_take_tile(pycoll_cursor *cursor);
+/* Move past a slot's next fragment and return it. Empty at the end. */
+pycoll_range pycoll_cursor_take_fragment(pycoll_cursor *cursor);
 
-/* Lay the whole program of one tile. */
-void pycoll_lay_tile(pycoll_cursor *cursor, pycoll_range tile);
+/* Build the whole program of one fragment. */
+void pycoll_build_fragment(pycoll_cursor *cursor, pycoll_range fragment);
 
-/* Whether tiles pass through the stage. */
+/* Whether fragments pass through the stage. */
 bool pycoll_is_staged(const pycoll_setup *setup, const pycoll_call *call,
                       const pycoll_schedule *schedule);
 

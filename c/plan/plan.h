@@ -1,8 +1,8 @@
 /* The planner: from a call to the steps that one rank takes.
  *
  * The vector is shared among *lanes*, each with its own way through the network, and a lane's part
- * among a few *strands*. A strand takes its part one *tile* at a time through a list of *phases*,
- * each a run of *steps*. Strands never wait for each other, so while one adds, the others keep the
+ * among a few *slots*. A slot takes its part one *fragment* at a time through a list of *phases*,
+ * each a run of *steps*. Slots never wait for each other, so while one adds, the others keep the
  * links busy. Steps are computed when needed; nothing is stored per step. */
 #ifndef PYCOLL_PLAN_H
 #define PYCOLL_PLAN_H
@@ -14,11 +14,11 @@
 
 enum {
     PYCOLL_MAX_LANES = 2 * PYCOLL_MAX_AXES,
-    PYCOLL_MAX_STRANDS = 60,
+    PYCOLL_MAX_SLOTS = 60,
     PYCOLL_MAX_PHASES = 72,
     PYCOLL_MAX_CANDIDATES = 16,
     PYCOLL_MAX_DIRECT = 8, /* the longest axis on which swing sends to all nodes in one step */
-    PYCOLL_SCRATCH_BYTES = 28 << 20,   /* for all strands, unless one element per rank takes more */
+    PYCOLL_SCRATCH_BYTES = 28 << 20,   /* for all slots, unless one element per rank takes more */
     PYCOLL_MAX_MESSAGE_BYTES = 1 << 30 /* MPI counts are ints */
 };
 
@@ -60,21 +60,23 @@ typedef struct {
 /* How a call will run. Equal on all ranks.
  *
  * Ranges count elements if the call reduces, else bytes. For reduce_scatter and allgather they lie
- * within one rank's part, and a tile is the same range of every rank's part. */
+ * within one rank's part, and a fragment is the same range of every rank's part. */
 typedef struct {
     pycoll_method method;
     bool flat; /* swing only: take the nodes as one row, not axis by axis */
     int lanes;
     pycoll_lane lane[PYCOLL_MAX_LANES];
-    int window;     /* strands per lane */
-    size_t tile;    /* the largest tile */
-    size_t chunk;   /* the size of a message down a tree or a chain */
-    double seconds; /* as modelled */
+    int window;      /* slots per lane */
+    size_t fragment; /* the largest fragment */
+    size_t chunk;    /* the size of a message down a tree or a chain */
+    double seconds;  /* as modelled */
 } pycoll_schedule;
+
+enum { PYCOLL_METHODS = PYCOLL_BY_MPI + 1 };
 
 const char *pycoll_method_name(pycoll_method method);
 
-/* Every schedule that the call's algorithm allows, tiled and priced. Returns their number. */
+/* Every schedule that the call's algorithm allows, cut and priced. Returns their number. */
 int pycoll_candidates(const pycoll_setup *setup, const pycoll_call *call,
                       pycoll_schedule candidates[PYCOLL_MAX_CANDIDATES]);
 
@@ -95,7 +97,7 @@ typedef struct {
     const size_t *in_offsets, *out_offsets;
 } pycoll_plan;
 
-/* The stage is a strand's own copy of its tile. If the call reduces, it holds partial results,
+/* The stage is a slot's own copy of its fragment. If the call reduces, it holds partial results,
  * and the other two hold values. An aggregator's output is its stage's memory. */
 typedef enum { PYCOLL_IN, PYCOLL_OUT, PYCOLL_STAGE } pycoll_buffer;
 
@@ -106,42 +108,43 @@ size_t pycoll_unit_bytes(const pycoll_call *call, pycoll_buffer buffer);
 
 typedef struct {
     size_t stage_bytes;
-    size_t inbox_bytes; /* for the messages that one step folds */
+    size_t inbox_bytes; /* for the messages that one step reduces */
 } pycoll_scratch;
 
-/* What each strand needs. */
+/* What each slot needs. */
 pycoll_scratch pycoll_plan_scratch(const pycoll_plan *plan);
 
-typedef enum { PYCOLL_COPY, PYCOLL_FOLD, PYCOLL_CLEAR } pycoll_action;
+typedef enum { PYCOLL_COPY, PYCOLL_COMBINE, PYCOLL_CLEAR } pycoll_action;
 
 typedef struct {
     int peer;             /* in a receive, the rank itself stands for its own data */
     pycoll_buffer buffer; /* where a send, or the rank's own data, is read */
     size_t offset;        /* in `buffer` for a send, in the step's `to` for a receive */
     size_t count;         /* never 0 */
-    size_t source;        /* own data: its offset in `buffer`; within a node: the slot's offset */
+    size_t
+        source; /* own data: its offset in `buffer`; within a node: the mailbox buffer's offset */
 } pycoll_transfer;
 
 /* All messages of a step start together, and the step acts once all have finished.
  *
- * COPY puts each receive in `to`. FOLD reduces each run of receives with the same offset, in
+ * COPY puts each receive in `to`. COMBINE reduces each run of receives with the same offset, in
  * order, into `to`. CLEAR zeroes each receive's range. Messages have the form of `from`. Between
- * two ranks, the messages of one strand match in order. */
+ * two ranks, the messages of one slot match in order. */
 typedef struct {
     pycoll_action action;
     pycoll_buffer from, to;
     bool within_node;      /* every rank of the node takes this step, perhaps with no transfer */
     bool overwrites_sends; /* a result goes where a send was read, if input and output are one */
-    bool returns_result;   /* the next step sends this fold's result to those who sent operands */
+    bool returns_result;   /* the next step sends this reduce's result to those who sent operands */
     int sends, receives;
     pycoll_transfer *send, *receive; /* the caller's, each with room for pycoll_step_capacity() */
 } pycoll_step;
 
 int pycoll_step_capacity(const pycoll_setup *setup);
 
-/* What one rank publishes to its node in one step, at most; and the strands that may do so. */
-size_t pycoll_slot_bytes(const pycoll_setup *setup);
-int pycoll_most_strands(const pycoll_setup *setup);
+/* What one rank publishes to its node in one step, at most; and the slots that may do so. */
+size_t pycoll_mailbox_buffer_bytes(const pycoll_setup *setup);
+int pycoll_most_slots(const pycoll_setup *setup);
 
 /* Some ranks in a row: those of one node, or one from each node along an axis. */
 typedef struct {
@@ -154,18 +157,19 @@ typedef struct {
 
 typedef struct pycoll_phase pycoll_phase;
 
-/* A phase is written once, as it spreads data out. Run backwards, it folds the data together. */
+/* A phase is written once, as it distributes data out. Run backwards, it reduces the data together.
+ */
 struct pycoll_phase {
-    void (*spread)(const pycoll_phase *phase, size_t index, pycoll_step *step);
+    void (*distribute)(const pycoll_phase *phase, size_t index, pycoll_step *step);
     /* Optional: the messages of all steps in one, with the right peers and counts only. */
     void (*summarise)(const pycoll_phase *phase, pycoll_step *step);
     const pycoll_plan *plan;
     size_t steps;
     pycoll_range range;
-    pycoll_range kept; /* what this rank has before spreading, or after folding */
-    size_t inbox;      /* the most units that one step folds */
-    bool combines;     /* whether folding writes `kept`, or leaves it where it was */
-    bool symmetric;    /* folding leaves everyone with the result, so nothing is spread */
+    pycoll_range kept; /* what this rank has before distributing, or after reducing */
+    size_t inbox;      /* the most units that one step reduces */
+    bool combines;     /* whether reducing writes `kept`, or leaves it where it was */
+    bool symmetric;    /* reducing leaves everyone with the result, so nothing is distributed */
     bool returns_result;
     pycoll_action action;
     pycoll_buffer from, to;
@@ -192,20 +196,20 @@ struct pycoll_phase {
     } as;
 };
 
-/* A strand's place in its plan. Its fields are the planner's own. */
+/* A slot's place in its plan. Its fields are the planner's own. */
 typedef struct {
     const pycoll_plan *plan;
     const pycoll_lane *lane;
     pycoll_range rest;
-    size_t tile, next_tile;
+    size_t fragment, next_fragment;
     uint64_t order;
     int phases, phase;
     size_t index;
     pycoll_phase program[PYCOLL_MAX_PHASES];
 } pycoll_cursor;
 
-/* Strands are numbered from 0 to lanes x window - 1. `plan` must outlive the cursor. */
-void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int strand);
+/* Slots are numbered from 0 to lanes x window - 1. `plan` must outlive the cursor. */
+void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int slot);
 
 /* Fill in the next step, or return false at the end. */
 bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step);
@@ -213,9 +217,9 @@ bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step);
 /* Skip all remaining steps. */
 void pycoll_cursor_stop(pycoll_cursor *cursor);
 
-/* Of the strands whose messages have arrived, the one with the lowest order should act first. The
- * earliest tiles then spread while later ones fold; taking turns would keep all in step, with the
- * core and the links idle by turns. Any order is correct. */
+/* Of the slots whose messages have arrived, the one with the lowest order should act first. The
+ * earliest fragments then distributed while later ones reduce; taking turns would keep all in step,
+ * with the core and the links idle by turns. Any order is correct. */
 uint64_t pycoll_cursor_order(const pycoll_cursor *cursor);
 
 #endif

@@ -34,7 +34,7 @@ typedef struct {
 static void add_with_lanes(shortlist *list, pycoll_method method, bool flat, int lanes) {
     pycoll_schedule *schedule = &list->candidates[list->count++];
     *schedule = (pycoll_schedule){.method = method, .flat = flat, .lanes = lanes};
-    pycoll_tile(list->setup, list->call, schedule);
+    pycoll_cut(list->setup, list->call, schedule);
 }
 
 /* With all its lanes; and with one, which sends fewer messages, unless the user named the rings. */

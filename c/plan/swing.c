@@ -3,16 +3,16 @@
  * doubles it again; the latency form swaps the whole range log2(p) times. */
 #include "plan/phase.h"
 
-static void spread_to_partner(const pycoll_phase *phase, size_t index, pycoll_step *step) {
+static void distribute_to_partner(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     (void)index;
-    pycoll_keep(phase, step, phase->kept);
-    pycoll_give(phase, step, phase->as.pair.peer, phase->kept, 0);
-    pycoll_take(phase, step, phase->as.pair.peer, phase->as.pair.taken, 0, false);
+    pycoll_step_copy(phase, step, phase->kept);
+    pycoll_step_send(phase, step, phase->as.pair.peer, phase->kept, 0);
+    pycoll_step_receive(phase, step, phase->as.pair.peer, phase->as.pair.taken, 0, false);
 }
 
-static pycoll_phase *lay_pair(pycoll_route *route, int peer, pycoll_range kept,
-                              pycoll_range taken) {
-    pycoll_phase *phase = pycoll_lay(route, spread_to_partner, kept);
+static pycoll_phase *build_pair(pycoll_builder *builder, int peer, pycoll_range kept,
+                                pycoll_range taken) {
+    pycoll_phase *phase = pycoll_add_phase(builder, distribute_to_partner, kept);
     phase->as.pair.peer = peer;
     phase->as.pair.taken = taken;
     phase->inbox = kept.count;
@@ -27,12 +27,12 @@ typedef struct {
     bool direct; /* short and no power of two: one step to all the others instead */
 } swing_axis;
 
-static int peer_at(const pycoll_route *route, const swing_axis *axis, int position) {
-    return pycoll_rank_at(route->plan, &axis->row,
+static int peer_at(const pycoll_builder *builder, const swing_axis *axis, int position) {
+    return pycoll_rank_at(builder->plan, &axis->row,
                           position < axis->spare ? 2 * position : position + axis->spare);
 }
 
-static swing_axis lay_shortening(pycoll_route *route, pycoll_row row) {
+static swing_axis build_shortening(pycoll_builder *builder, pycoll_row row) {
     swing_axis axis = {.row = row, .length = 1};
     for (; 2 * axis.length <= row.length; axis.length *= 2)
         axis.rounds++;
@@ -44,10 +44,10 @@ static swing_axis lay_shortening(pycoll_route *route, pycoll_row row) {
         axis.position = row.position - axis.spare;
         return axis;
     }
-    pycoll_range all = route->range, nothing = {all.begin, 0};
+    pycoll_range all = builder->range, nothing = {all.begin, 0};
     bool stays = row.position % 2 == 0;
-    lay_pair(route, pycoll_rank_at(route->plan, &row, row.position ^ 1), stays ? all : nothing,
-             stays ? nothing : all);
+    build_pair(builder, pycoll_rank_at(builder->plan, &row, row.position ^ 1),
+               stays ? all : nothing, stays ? nothing : all);
     axis.position = row.position / 2;
     return axis;
 }
@@ -75,49 +75,49 @@ static int kept_half(unsigned position, int round, int rounds) {
     return (int)(even >> (round + 1) & 1);
 }
 
-static void lay_round(pycoll_route *route, const swing_axis *axis, int round) {
-    const pycoll_plan *plan = route->plan;
+static void build_round(pycoll_builder *builder, const swing_axis *axis, int round) {
+    const pycoll_plan *plan = builder->plan;
     bool halves = plan->schedule->method == PYCOLL_BY_SWING_BANDWIDTH;
-    pycoll_range range = route->range;
+    pycoll_range range = builder->range;
 
     if (axis->direct) {
         if (halves)
-            pycoll_lay_direct(route, axis->row, axis->row.length, 0);
+            pycoll_build_direct(builder, axis->row, axis->row.length, 0);
         else
-            pycoll_lay_all_at_once(route, axis->row);
+            pycoll_build_all_at_once(builder, axis->row);
         return;
     }
     /* Lanes of the other direction see the axis in a mirror, and so use the other links. */
-    unsigned mirror = (unsigned)route->cursor->lane->direction, mask = (unsigned)axis->length - 1;
+    unsigned mirror = (unsigned)builder->cursor->lane->direction, mask = (unsigned)axis->length - 1;
     unsigned here = (unsigned)axis->position * mirror;
     /* Where one owner finishes each element the brackets do no harm; otherwise a butterfly keeps
      * the bits equal. */
     bool swings = halves || pycoll_swing_brackets_alike(&plan->call, axis->length);
     unsigned partner = swings ? swing_partner(here, round) : here ^ 1U << round;
-    int peer = peer_at(route, axis, (int)(partner * mirror & mask));
+    int peer = peer_at(builder, axis, (int)(partner * mirror & mask));
 
     if (halves) {
         int half = kept_half(here, round, axis->rounds);
-        lay_pair(route, peer, pycoll_part(range, 2, half), pycoll_part(range, 2, 1 - half));
+        build_pair(builder, peer, pycoll_part(range, 2, half), pycoll_part(range, 2, 1 - half));
     } else {
-        lay_pair(route, peer, range, range)->symmetric = true;
+        build_pair(builder, peer, range, range)->symmetric = true;
     }
 }
 
-void pycoll_lay_swing(pycoll_route *route, const pycoll_grid *grid) {
+void pycoll_build_swing(pycoll_builder *builder, const pycoll_grid *grid) {
     swing_axis axes[PYCOLL_MAX_AXES];
     int count = grid ? grid->axes : 1, rounds = 0;
 
     for (int turn = 0; turn < count; turn++) {
-        int axis = (route->cursor->lane->first_axis + turn) % count;
-        axes[turn] = lay_shortening(route, grid ? pycoll_axis_row(route->plan, grid, axis)
-                                                : pycoll_flat_row(route->plan));
+        int axis = (builder->cursor->lane->first_axis + turn) % count;
+        axes[turn] = build_shortening(builder, grid ? pycoll_axis_row(builder->plan, grid, axis)
+                                                    : pycoll_flat_row(builder->plan));
         if (axes[turn].rounds > rounds)
             rounds = axes[turn].rounds;
     }
     /* All axes take their short distances first, while the messages are still large. */
     for (int round = 0; round < rounds; round++)
         for (int turn = 0; turn < count; turn++)
-            if (round < axes[turn].rounds && route->range.count > 0)
-                lay_round(route, &axes[turn], round);
+            if (round < axes[turn].rounds && builder->range.count > 0)
+                build_round(builder, &axes[turn], round);
 }

@@ -29,8 +29,9 @@ static void count_sends(tally *total, size_t repeats) {
     }
 }
 
-static void count_tiles(tally *total, pycoll_cursor *cursor, pycoll_range tile, size_t repeats) {
-    pycoll_lay_tile(cursor, tile);
+static void count_fragments(tally *total, pycoll_cursor *cursor, pycoll_range fragment,
+                            size_t repeats) {
+    pycoll_build_fragment(cursor, fragment);
     for (int at = 0; at < cursor->phases; at++) {
         const pycoll_phase *phase = &cursor->program[at];
         for (size_t index = 0; index < (phase->summarise ? 1 : phase->steps); index++) {
@@ -38,7 +39,7 @@ static void count_tiles(tally *total, pycoll_cursor *cursor, pycoll_range tile, 
             if (phase->summarise)
                 phase->summarise(phase, &total->step);
             else
-                phase->spread(phase, index, &total->step);
+                phase->distribute(phase, index, &total->step);
             count_sends(total, repeats);
         }
     }
@@ -53,17 +54,17 @@ int pycoll_plan_traffic(const pycoll_plan *plan, pycoll_flow *flows, int room) {
                    false};
     pycoll_cursor cursor;
 
-    for (int strand = 0; strand < plan->schedule->lanes * plan->schedule->window; strand++) {
-        pycoll_cursor_start(&cursor, plan, strand);
-        pycoll_range tile = pycoll_cursor_take_tile(&cursor);
-        while (tile.count > 0) {
-            /* Tiles of one size send the same. */
+    for (int slot = 0; slot < plan->schedule->lanes * plan->schedule->window; slot++) {
+        pycoll_cursor_start(&cursor, plan, slot);
+        pycoll_range fragment = pycoll_cursor_take_fragment(&cursor);
+        while (fragment.count > 0) {
+            /* Fragments of one size send the same. */
             size_t repeats = 1;
-            pycoll_range next = pycoll_cursor_take_tile(&cursor);
-            for (; next.count == tile.count; next = pycoll_cursor_take_tile(&cursor))
+            pycoll_range next = pycoll_cursor_take_fragment(&cursor);
+            for (; next.count == fragment.count; next = pycoll_cursor_take_fragment(&cursor))
                 repeats++;
-            count_tiles(&total, &cursor, tile, repeats);
-            tile = next;
+            count_fragments(&total, &cursor, fragment, repeats);
+            fragment = next;
         }
     }
     free(transfers);

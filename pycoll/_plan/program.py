@@ -40,10 +40,10 @@ class Program:
     workers: int  # any further ranks are aggregators
     node_of: list[int]  # by worker
     hops: Callable[[int, int], int]  # between workers
-    strands: list[list[list[Step]]]  # by strand, then by rank
-    stage_bytes: list[int]  # by rank, for each strand
+    slots: list[list[list[Step]]]  # by slot, then by rank
+    stage_bytes: list[int]  # by rank, for each slot
     inbox_bytes: list[int]
-    slot_bytes: int
+    mailbox_buffer_bytes: int
     step_capacity: int
     splits: Sequence[Sequence[int]] | None  # an uneven alltoall's bytes, by sender and receiver
 
@@ -56,10 +56,10 @@ def extract(
         workers=planner.placement.ranks,
         node_of=planner.placement.node_of().tolist(),
         hops=planner.placement.hops,
-        strands=[[] for _ in range(schedule.lanes * schedule.window)],
+        slots=[[] for _ in range(schedule.lanes * schedule.window)],
         stage_bytes=[],
         inbox_bytes=[],
-        slot_bytes=lib.pycoll_slot_bytes(planner.setup),
+        mailbox_buffer_bytes=lib.pycoll_mailbox_buffer_bytes(planner.setup),
         step_capacity=lib.pycoll_step_capacity(planner.setup),
         splits=splits,
     )
@@ -78,11 +78,11 @@ def extract(
         scratch = lib.pycoll_plan_scratch(plan)
         program.stage_bytes.append(scratch.stage_bytes)
         program.inbox_bytes.append(scratch.inbox_bytes)
-        for index, strand in enumerate(program.strands):
+        for index, slot in enumerate(program.slots):
             lib.pycoll_cursor_start(cursor, plan, index)
-            strand.append([])
+            slot.append([])
             while lib.pycoll_cursor_next(cursor, step):
-                strand[rank].append(_copy_step(step))
+                slot[rank].append(_copy_step(step))
     return program
 
 

@@ -141,7 +141,7 @@ def build(planner: Planner, call: Call, schedule: Any, *, edges: bool) -> dict[s
     busiest = load.busiest_bytes if complete or load.most_hops <= 1 else None
     ends = (0, planner.ranks_in(schedule) - 1)  # the last may be an aggregator
     scratches = [lib.pycoll_plan_scratch(planner.plan(call, schedule, rank)) for rank in ends]
-    strands = schedule.lanes * schedule.window
+    slots = schedule.lanes * schedule.window
     alternatives = _alternatives(planner, call)
     gap = placement.embedding.gap
 
@@ -157,8 +157,8 @@ def build(planner: Planner, call: Call, schedule: Any, *, edges: bool) -> dict[s
         "algorithm": call.algorithm,
         "method": method_name(schedule),
         "lanes": schedule.lanes,
-        "strands": strands,
-        "scratch_bytes": strands * max(s.stage_bytes + s.inbox_bytes for s in scratches),
+        "strands": slots,
+        "scratch_bytes": slots * max(s.stage_bytes + s.inbox_bytes for s in scratches),
         "rings": _describe_rings(placement, schedule),
         "gap": {"hops": gap.hops, "ranks": list(gap.ranks)} if gap.hops > 1 else None,
         "surveyed_ranks": len(sources),

@@ -53,8 +53,8 @@ class Algebra:
         self.inputs = [Term(1 << rank) for rank in range(ranks)]
         self._sums: dict[frozenset[Term], Term] = {}
 
-    def fold(self, left: list[Run], right: list[Run]) -> list[Run]:
-        folded = []
+    def combine(self, left: list[Run], right: list[Run]) -> list[Run]:
+        combined = []
         others = iter(right)
         other, used = next(others), 0
         for run in left:
@@ -63,12 +63,12 @@ class Algebra:
                 if used == other.units:
                     other, used = next(others), 0
                 units = min(run.units - done, other.units - used)
-                folded.append(
+                combined.append(
                     self._add(units, run.term, run.first + done, other.term, other.first + used)
                 )
                 done += units
                 used += units
-        return folded
+        return combined
 
     def _add(self, units: int, term: Term, first: int, other: Term, other_first: int) -> Run:
         if term is ZERO:

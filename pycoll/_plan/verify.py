@@ -1,6 +1,6 @@
 """Run the planner's own steps on symbols, and check everything that the engine relies on.
 
-Sends are rendezvous: none finishes before its receive is posted. Strands run one after another,
+Sends are rendezvous: none finishes before its receive is posted. Slots run one after another,
 which stands for every interleaving once no two of them are found to share memory.
 """
 
@@ -51,7 +51,7 @@ class _Message(NamedTuple):
 @dataclass
 class _Rank:
     views: dict[int, _View]
-    # Within the current strand:
+    # Within the current slot:
     steps: list[Step] = field(default_factory=list)
     at: int = 0
     unmatched: int = 0
@@ -73,7 +73,7 @@ class _Execution:
         for rank, node in enumerate(program.node_of):
             self.mates[node].append(rank)
 
-        self.strand = 0
+        self.slot = 0
         self.touched: dict[Memory, set[tuple[int, int, int, bool]]] = defaultdict(set)
         self.ready: deque[int] = deque()
         self.sent: dict[tuple[int, int], deque[_Message]] = defaultdict(deque)
@@ -157,17 +157,17 @@ class _Execution:
             raise PlanError("the input is written to")
         span = _Span(view.memory, view.start + offset, view.start + offset + units)
         if buffer != STAGE:
-            self.touched[span.memory].add((span.begin, span.end, self.strand, write))
+            self.touched[span.memory].add((span.begin, span.end, self.slot, write))
         return span
 
-    def _check_strands_apart(self) -> None:
+    def _check_slots_apart(self) -> None:
         for accesses in self.touched.values():
             unfinished: dict[tuple[int, bool], int] = {}
-            for begin, end, strand, write in sorted(accesses):
+            for begin, end, slot, write in sorted(accesses):
                 for (other, other_write), other_end in unfinished.items():
-                    if other != strand and (write or other_write) and other_end > begin:
-                        raise PlanError(f"strands {other} and {strand} race for offset {begin}")
-                unfinished[strand, write] = max(end, unfinished.get((strand, write), 0))
+                    if other != slot and (write or other_write) and other_end > begin:
+                        raise PlanError(f"slots {other} and {slot} race for offset {begin}")
+                unfinished[slot, write] = max(end, unfinished.get((slot, write), 0))
 
     # ---- Starting a step
 
@@ -177,9 +177,9 @@ class _Execution:
             raise PlanError(f"the step has more than {program.step_capacity} transfers")
         incoming = [receive for receive in step.receives if receive.peer != rank]
         unit_bytes = self.unit_bytes[step.origin]
-        folded = sum(receive.units for receive in incoming) * unit_bytes
-        if step.action == lib.PYCOLL_FOLD and folded > program.inbox_bytes[rank]:
-            raise PlanError(f"{folded} bytes overflow an inbox of {program.inbox_bytes[rank]}")
+        combined = sum(receive.units for receive in incoming) * unit_bytes
+        if step.action == lib.PYCOLL_COMBINE and combined > program.inbox_bytes[rank]:
+            raise PlanError(f"{combined} bytes overflow an inbox of {program.inbox_bytes[rank]}")
 
         for transfer in (*step.sends, *incoming):
             peer = transfer.peer
@@ -191,9 +191,9 @@ class _Execution:
             if step.within_node and hops > 0:
                 raise PlanError(f"rank {peer} shares no memory with this one")
             if step.within_node and (transfer.source + transfer.units) * unit_bytes > (
-                program.slot_bytes
+                program.mailbox_buffer_bytes
             ):
-                raise PlanError(f"a transfer overflows the slot of {program.slot_bytes} bytes")
+                raise PlanError("a transfer overflows the mailbox buffer")
             if self.one_hop and hops > 1:
                 raise PlanError(f"rank {peer} is {hops} hops away")
 
@@ -201,12 +201,12 @@ class _Execution:
         if step.within_node:
             published = sorted({(t.source, t.units, t.buffer, t.offset) for t in step.sends})
             if any(a[0] + a[1] > b[0] for a, b in zip(published, published[1:])):
-                raise PlanError("two sends overlap in the slot")
+                raise PlanError("two sends overlap in the mailbox buffer")
         targets = {(receive.offset, receive.units) for receive in step.receives}
         written = [self._span(rank, step.target, *target, write=True) for target in sorted(targets)]
         if any(span.overlaps(later) for span, later in zip(written, written[1:])):
             raise PlanError("two results overlap")
-        if step.action == lib.PYCOLL_FOLD and step.overwrites_sends:
+        if step.action == lib.PYCOLL_COMBINE and step.overwrites_sends:
             return
         # Own data that is already in its place is not written.
         for receive in step.receives:
@@ -215,9 +215,11 @@ class _Execution:
                 raise PlanError("a receive overwrites data that is being sent")
 
     def _check_return(self, rank: int, step: Step, following: list[Step]) -> None:
-        folded = {(t.peer, step.target, t.offset, t.units) for t in step.receives if t.peer != rank}
+        combined = {
+            (t.peer, step.target, t.offset, t.units) for t in step.receives if t.peer != rank
+        }
         sends = [send for later in following if later.within_node for send in later.sends]
-        if folded != {(t.peer, t.buffer, t.offset, t.units) for t in sends}:
+        if combined != {(t.peer, t.buffer, t.offset, t.units) for t in sends}:
             raise PlanError("the next step does not return this one's result")
 
     def _start(self, rank: int) -> None:
@@ -303,22 +305,22 @@ class _Execution:
         state = self.ranks[rank]
         step = state.steps[state.at]
         view = state.views[step.target]
-        folds = step.action == lib.PYCOLL_FOLD
+        combines = step.action == lib.PYCOLL_COMBINE
         for offset, group in itertools.groupby(
             self._operands(rank, step), lambda operand: operand.transfer.offset
         ):
             first, *others = operands = list(group)
             changes_form = first.partial != self._is_partial(step.target)
-            if not folds and (others or changes_form):
+            if not combines and (others or changes_form):
                 raise PlanError("a copy would have to add, or to change form")
             if any(other.partial != first.partial for other in others):
-                raise PlanError("the operands of a fold differ in form")
+                raise PlanError("the operands of a reduction differ in form")
             reads_values = self.two_forms and not first.partial and (others or changes_form)
             if reads_values and any(run.term.operands for o in operands for run in o.runs):
-                raise PlanError("a result that was already rounded is folded again")
+                raise PlanError("a result that was already rounded is combined again")
             runs = first.runs
             for other in others:
-                runs = self.algebra.fold(runs, other.runs)
+                runs = self.algebra.combine(runs, other.runs)
             view.memory.write(view.start + offset, runs)
         state.at += 1
 
@@ -332,13 +334,11 @@ class _Execution:
             if state.at < len(state.steps):
                 self._start(rank)
         except PlanError as error:
-            raise PlanError(
-                f"rank {rank}, strand {self.strand}, step {state.at}: {error}"
-            ) from None
+            raise PlanError(f"rank {rank}, slot {self.slot}, step {state.at}: {error}") from None
 
-    def _run_strand(self) -> None:
+    def _run_slot(self) -> None:
         for rank, state in enumerate(self.ranks):
-            state.steps, state.at = self.program.strands[self.strand][rank], 0
+            state.steps, state.at = self.program.slots[self.slot][rank], 0
             room = self.program.stage_bytes[rank]
             state.views[STAGE] = _View(Memory(), 0, room // self.unit_bytes[STAGE])
             if rank >= self.program.workers:
@@ -349,13 +349,13 @@ class _Execution:
             self._advance(self.ready.popleft(), finish=True)
         stuck = {rank: s.at for rank, s in enumerate(self.ranks) if s.at < len(s.steps)}
         if stuck:
-            raise PlanError(f"strand {self.strand} deadlocks, with ranks at these steps: {stuck}")
+            raise PlanError(f"slot {self.slot} deadlocks, with ranks at these steps: {stuck}")
 
     def run(self) -> list[list[Run]]:
-        for strand in range(len(self.program.strands)):
-            self.strand = strand
-            self._run_strand()
-        self._check_strands_apart()
+        for slot in range(len(self.program.slots)):
+            self.slot = slot
+            self._run_slot()
+        self._check_slots_apart()
         outputs = []
         for rank in range(self.program.workers):
             try:

@@ -61,7 +61,7 @@ static void start_step(rank_state *rank) {
         rank->unmatched += rank->receiving[at];
         if (!rank->receiving[at]) {
             rank->landing[at] = address(rank, receive->buffer, receive->source);
-        } else if (step->action == PYCOLL_FOLD) {
+        } else if (step->action == PYCOLL_COMBINE) {
             rank->landing[at] = rank->inbox + inbox_used;
             inbox_used += receive->count * unit_bytes(rank, step->from);
         } else {
@@ -104,7 +104,7 @@ static void finish_step(rank_state *rank) {
         char *target = address(rank, step->to, receive->offset);
         for (run = 1; at + run < step->receives && receive[run].offset == receive->offset; run++) {
         }
-        if (step->action == PYCOLL_FOLD)
+        if (step->action == PYCOLL_COMBINE)
             pycoll_reduce(&reduction, target, form_of(step->to),
                           (const void *const *)&rank->landing[at], (size_t)run, form_of(step->from),
                           receive->count);
@@ -115,9 +115,9 @@ static void finish_step(rank_state *rank) {
     }
 }
 
-static void run_strand(int count, int strand) {
+static void run_slot(int count, int slot) {
     for (int at = 0; at < count; at++) {
-        pycoll_cursor_start(&ranks[at].cursor, &ranks[at].plan, strand);
+        pycoll_cursor_start(&ranks[at].cursor, &ranks[at].plan, slot);
         start_step(&ranks[at]);
     }
     for (bool moved = true; moved;) {
@@ -207,8 +207,8 @@ static bool gives_exact_results(const pycoll_setup *setup, pycoll_call call,
 
     for (int rank = 0; rank < count; rank++)
         prepare(&ranks[rank], (pycoll_plan){setup, schedule, call, rank, NULL, NULL});
-    for (int strand = 0; strand < schedule->lanes * schedule->window; strand++)
-        run_strand(count, strand);
+    for (int slot = 0; slot < schedule->lanes * schedule->window; slot++)
+        run_slot(count, slot);
     for (int rank = 0; rank < workers; rank++) {
         for (size_t index = 0; index < output_count(&call, workers, rank); index++) {
             char expected[sizeof(float)];
