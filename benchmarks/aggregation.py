@@ -20,7 +20,8 @@ from wire import Testbed
 from wire_allreduce import seconds_of
 
 import pycoll
-from pycoll._cli._common import format_bytes, format_seconds, format_table, positive_int, sizes
+from pycoll._output import format_bytes, format_seconds, format_table
+from pycoll._tools.cli._common import positive_int, sizes
 
 if TYPE_CHECKING:
     from mpi4py import MPI

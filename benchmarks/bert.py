@@ -27,7 +27,8 @@ from typing import TYPE_CHECKING, Any
 
 from wire import Testbed
 
-from pycoll._cli._common import format_table, positive_int
+from pycoll._output import format_table
+from pycoll._tools.cli._common import positive_int
 
 if TYPE_CHECKING:
     from torch import Tensor

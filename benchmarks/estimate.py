@@ -26,7 +26,7 @@ from typing import Any
 
 import wire
 
-from pycoll._cli._common import format_table
+from pycoll._output import format_table
 
 MBIT = {"node": None, "fast": 2000, "slow": 500}
 # Shared memory has to be timed beyond the caches; a link shows its rate much sooner.

@@ -16,8 +16,9 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from pycoll._cli._common import format_bytes, format_table, sizes
 from pycoll._native import ffi, lib
+from pycoll._output import format_bytes, format_table
+from pycoll._tools.cli._common import sizes
 
 TARGETS = {"float32": 1.0, "float16": 0.5, "bfloat16": 0.5}
 ROUNDS = 31

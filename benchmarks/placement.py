@@ -14,10 +14,10 @@ import tempfile
 import time
 
 from pycoll import Topology
-from pycoll._cli._common import format_bytes, format_seconds, format_table
-from pycoll._map import Allocation, Job, Scorer, place
-from pycoll._map.job import groups
-from pycoll._simulate import Call, simulate
+from pycoll._output import format_bytes, format_seconds, format_table
+from pycoll._tools.map import Allocation, Job, Scorer, place
+from pycoll._tools.map.job import groups
+from pycoll._tools.simulate import Call, simulate
 
 TARGET_S = 30
 LARGE_JOB = ["--tp", "6", "--pp", "8", "--dp", "288"]

@@ -9,9 +9,9 @@ import statistics
 import sys
 import time
 
-from pycoll._cli._common import format_seconds, format_table
 from pycoll._native import ffi, lib
-from pycoll._plan.planner import Call, Placement, Planner
+from pycoll._output import format_seconds, format_table
+from pycoll._tools.plan.planner import Call, Placement, Planner
 
 FUGAKU = "tofu:24x23x24x2x3x2"
 TARGET_S = 0.2

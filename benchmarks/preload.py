@@ -16,8 +16,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from pycoll._cli._common import format_bytes, format_table, positive_int
-from pycoll._preload import library
+from pycoll._output import format_bytes, format_table
+from pycoll._tools.cli._common import positive_int
+from pycoll._tools.preload import library
 
 CALLS = ["Allreduce", "Reduce_scatter", "Reduce_scatter_block", "Allgather"]
 

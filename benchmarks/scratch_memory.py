@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import pycoll
-from pycoll._cli._common import format_bytes, format_table
+from pycoll._output import format_bytes, format_table
 
 RANKS = 4
 SIZES = (100 * 2**20, 2**30)

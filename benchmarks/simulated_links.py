@@ -11,10 +11,10 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pycoll._cli import _common
-from pycoll._cli._common import format_bytes, format_seconds, format_table
-from pycoll._cost import Profile, predict_seconds
-from pycoll._simulate import PEERS, Call, Simulation
+from pycoll._output import format_bytes, format_seconds, format_table, new_figure, save_figure
+from pycoll._tools.cli import _common
+from pycoll._tools.cost import Profile, predict_seconds
+from pycoll._tools.simulate import PEERS, Call, Simulation
 
 MIB = 1 << 20
 SWEEP = sorted({8 * 8**step for step in range(8)} | {MIB, 8 * MIB, 64 * MIB})
@@ -121,7 +121,7 @@ def sweep(report: Report) -> None:
 
 
 def draw(sizes: Sequence[int], curves: dict[str, dict[str, list[float]]], path: Path) -> None:
-    figure = _common.new_figure(9, 3.8)
+    figure = new_figure(9, 3.8)
     styles = {
         "pycoll": {"color": "black", "marker": "o"},
         "link bound": {"color": "grey", "ls": ":"},
@@ -132,7 +132,7 @@ def draw(sizes: Sequence[int], curves: dict[str, dict[str, list[float]]], path: 
         axes.set(title=f"Allreduce on {name} (simulated)", xlabel="bytes", ylim=(3e-6, None))
     figure.axes[0].set_ylabel("seconds")
     figure.axes[0].legend()
-    _common.save_figure(figure, path)
+    save_figure(figure, path)
 
 
 def groups(report: Report) -> None:

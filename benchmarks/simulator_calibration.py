@@ -12,8 +12,8 @@ import math
 import statistics
 from pathlib import Path
 
-from pycoll._cli._common import format_bytes, format_seconds, format_table
-from pycoll._simulate import Call, Simulation
+from pycoll._output import format_bytes, format_seconds, format_table
+from pycoll._tools.simulate import Call, Simulation
 
 
 def read(path: Path, **wanted: str) -> list[dict[str, str]]:

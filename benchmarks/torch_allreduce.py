@@ -14,7 +14,8 @@ import time
 import torch
 import torch.distributed as dist
 
-from pycoll._cli._common import format_bytes, format_seconds, format_table, positive_int, sizes
+from pycoll._output import format_bytes, format_seconds, format_table
+from pycoll._tools.cli._common import positive_int, sizes
 
 TARGET = 4.0
 ROUND_S = 0.05

@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 from wire import Testbed
 
-from pycoll._cli._common import format_bytes, format_seconds, format_table, positive_int, size
+from pycoll._output import format_bytes, format_seconds, format_table
+from pycoll._tools.cli._common import positive_int, size
 
 SPEEDUP, SHARE_OF_BOUND, HIDDEN = 2.5, 0.6, 0.9
 FORCED = {3: "recursive doubling", 4: "ring", 5: "segmented ring", 6: "Rabenseifner"}

@@ -10,7 +10,7 @@ import functools
 import sys
 from typing import Any
 
-from pycoll._run.imports import after_import
+from pycoll.integrations._imports import after_import
 
 
 @functools.cache

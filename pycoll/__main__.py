@@ -1,5 +1,5 @@
 import sys
 
-from pycoll._cli import main
+from pycoll._tools.cli import main
 
 sys.exit(main())

@@ -1,7 +1,7 @@
 """Models, and a probe with made-up round figures, for the estimator's tests."""
 
-from pycoll._estimate.model import from_fields
-from pycoll._estimate.probe_file import Node, Probe, Rates, Timing
+from pycoll._tools.estimate.model import from_fields
+from pycoll._tools.estimate.probe_file import Node, Probe, Rates, Timing
 
 GPT2 = {
     "model_type": "gpt2",

@@ -7,7 +7,7 @@ import pytest
 
 import pycoll
 from harness import mpi_name
-from pycoll._cli import main
+from pycoll._tools.cli import main
 
 QUICK = ["--warmup", "1", "--iterations", "1"]
 

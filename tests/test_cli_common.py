@@ -3,7 +3,8 @@ import sys
 
 import pytest
 
-from pycoll._cli import _common
+from pycoll._output import format_bytes, format_seconds, format_table, write_atomically
+from pycoll._tools.cli import _common
 
 
 @pytest.mark.parametrize(
@@ -29,8 +30,8 @@ def test_a_bad_size_is_quoted_in_its_error(text):
 
 
 def test_quantities_take_the_nearest_unit():
-    assert [_common.format_bytes(n) for n in (8, 1023, 3 * 2**19)] == ["8 B", "1023 B", "1.5 MiB"]
-    assert [_common.format_seconds(s) for s in (1.234e-6, 0.0009999, 4000)] == [
+    assert [format_bytes(n) for n in (8, 1023, 3 * 2**19)] == ["8 B", "1023 B", "1.5 MiB"]
+    assert [format_seconds(s) for s in (1.234e-6, 0.0009999, 4000)] == [
         "1.23 us",
         "1 ms",
         "4,000 s",
@@ -38,7 +39,7 @@ def test_quantities_take_the_nearest_unit():
 
 
 def test_a_table_aligns_names_left_and_numbers_right():
-    table = _common.format_table(["name", "n"], [["a", 100], ["longer", 2]], left=1)
+    table = format_table(["name", "n"], [["a", 100], ["longer", 2]], left=1)
     assert table.splitlines() == ["name      n", "a       100", "longer    2"]
 
 
@@ -48,7 +49,7 @@ def test_a_replaced_file_keeps_its_mode_and_its_links(tmp_path):
     script.chmod(0o750)
     link.symlink_to(script)
 
-    _common.write_atomically(link, "new")
+    write_atomically(link, "new")
 
     assert (script.read_text(), script.stat().st_mode & 0o777) == ("new", 0o750)
     assert sorted(tmp_path.iterdir()) == [script, link]

@@ -2,9 +2,9 @@
 
 import pytest
 
-from pycoll._cost import Profile, predict_seconds
 from pycoll._native import ffi, lib
-from pycoll._plan.planner import Call, Placement, Planner, method_name
+from pycoll._tools.cost import Profile, predict_seconds
+from pycoll._tools.plan.planner import Call, Placement, Planner, method_name
 
 TOPOLOGIES = ["4x4x4", "3x5x7", "5x4:mesh", "2x9", "tofu:2x1x1x2x3x2", "37"]
 

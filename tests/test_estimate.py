@@ -13,13 +13,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness import require
-from pycoll._cli import main
-from pycoll._cost import Profile, predict_seconds
-from pycoll._estimate.layout import Layout
-from pycoll._estimate.machines import Machine
-from pycoll._estimate.model import from_fields
-from pycoll._estimate.network import allocate, find_groups
-from pycoll._estimate.ranking import Request, frontier, predict, rank
+from pycoll._tools.cli import main
+from pycoll._tools.cost import Profile, predict_seconds
+from pycoll._tools.estimate.layout import Layout
+from pycoll._tools.estimate.machines import Machine
+from pycoll._tools.estimate.model import from_fields
+from pycoll._tools.estimate.network import allocate, find_groups
+from pycoll._tools.estimate.ranking import Request, frontier, predict, rank
 
 MODEL = from_fields(GPT2, None, "float32")
 GRADIENT_BYTES = 4 * MODEL.parameters
@@ -256,7 +256,7 @@ def test_a_request_with_no_answer_says_why(capsys, tmp_path, monkeypatch, option
 
 def test_estimating_loads_neither_torch_nor_mpi():
     code = (
-        "import sys; from pycoll._cli import main; main(sys.argv[1:]); "
+        "import sys; from pycoll._tools.cli import main; main(sys.argv[1:]); "
         "sys.exit(bool({'torch', 'mpi4py.MPI'} & set(sys.modules)))"
     )
     command = [sys.executable, "-c", code, "estimate", *FUGAKU_LLM, "--nodes", "48"]

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pycoll._cli import main
-from pycoll._job import parse_time_limit
-from pycoll._job.job import quote
+from pycoll._tools.cli import main
+from pycoll._tools.job import parse_time_limit
+from pycoll._tools.job.job import quote
 
 FUGAKU = "--scheduler fugaku --account hp000001"
 

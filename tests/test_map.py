@@ -12,7 +12,7 @@ from jobs_like_fugaku import hops, job_3d, job_in_box, physical_only, shuffled, 
 
 from harness import mpi_name, require
 from pycoll import Topology
-from pycoll._cli import main
+from pycoll._tools.cli import main
 
 
 @pytest.fixture(autouse=True)
@@ -205,7 +205,7 @@ def test_bad_input_is_explained_and_loses_nothing(tmp_path, monkeypatch, capsys,
 
 
 def test_without_numba_the_remedy_is_named():
-    code = "import sys; sys.modules['numba'] = None; from pycoll._cli import main; "
+    code = "import sys; sys.modules['numba'] = None; from pycoll._tools.cli import main; "
     code += "sys.exit(main(['map', '--topology', '4x4']))"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=120)
     assert result.returncode == 1

@@ -7,13 +7,13 @@ import sys
 
 import pytest
 
-from pycoll._cli import main
-from pycoll._cost import Profile, predict_seconds
 from pycoll._native import lib
-from pycoll._plan.planner import Call, Placement, Planner
-from pycoll._plan.program import extract
-from pycoll._plan.report import build
-from pycoll._plan.traffic import flows
+from pycoll._tools.cli import main
+from pycoll._tools.cost import Profile, predict_seconds
+from pycoll._tools.plan.planner import Call, Placement, Planner
+from pycoll._tools.plan.program import extract
+from pycoll._tools.plan.report import build
+from pycoll._tools.plan.traffic import flows
 
 UNIT = "tofu:1x1x1x2x3x2"
 
@@ -162,7 +162,7 @@ def test_a_bad_request_is_refused_with_its_cause(words, message, capsys):
 
 def test_planning_does_not_start_mpi():
     script = (
-        "import sys; from pycoll._cli import main;"
+        "import sys; from pycoll._tools.cli import main;"
         "sys.exit(main(['plan', '--topology=4', '--bytes=8']) or 'mpi4py.MPI' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script], check=True, timeout=60, capture_output=True)

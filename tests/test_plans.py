@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pycoll._native import lib
-from pycoll._plan.planner import COLLECTIVES, Call, Placement, Planner, method_name
-from pycoll._plan.program import extract
-from pycoll._plan.symbolic import PlanError
-from pycoll._plan.verify import verify
+from pycoll._tools.plan.planner import COLLECTIVES, Call, Placement, Planner, method_name
+from pycoll._tools.plan.program import extract
+from pycoll._tools.plan.symbolic import PlanError
+from pycoll._tools.plan.verify import verify
 
 ROUTED = ["allreduce", "reduce_scatter", "allgather", "broadcast", "reduce"]
 NEIGHBOUR_ONLY = ("ring", "torus", "tree")

@@ -261,7 +261,7 @@ def test_pycoll_itself_works_beside_the_drop_in(comm, MPI):
 def test_the_command_says_why_it_cannot_build(
     tmp_path, monkeypatch, capsys, arguments, folder, message
 ):
-    from pycoll._cli import main
+    from pycoll._tools.cli import main
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / folder))
     assert main(["preload", *arguments]) == 1

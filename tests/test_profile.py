@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pycoll._cost import Profile
-from pycoll._plan.planner import Call, Placement, Planner, method_name
-from pycoll._tune.profile import MEANINGS, format_profile
+from pycoll._tools.cost import Profile
+from pycoll._tools.plan.planner import Call, Placement, Planner, method_name
+from pycoll._tools.tune.profile import MEANINGS, format_profile
 
 TEXT = "version = 1\nlatency_s = 2.5e-6\nchunk_bytes = 65536\nmpi_sizes = 8, 1024\n"
 FIGURES = {**Profile().figures(), "latency_s": 2.5e-6, "chunk_bytes": 65536, "mpi_sizes": 1032}

@@ -5,10 +5,10 @@ import copy
 import pytest
 
 from pycoll._native import lib
-from pycoll._plan.planner import Call, Placement, Planner, method_name
-from pycoll._plan.program import Step, Transfer, extract
-from pycoll._plan.symbolic import PlanError
-from pycoll._plan.verify import IN, OUT, STAGE, verify
+from pycoll._tools.plan.planner import Call, Placement, Planner, method_name
+from pycoll._tools.plan.program import Step, Transfer, extract
+from pycoll._tools.plan.symbolic import PlanError
+from pycoll._tools.plan.verify import IN, OUT, STAGE, verify
 
 
 def sound_program(topology="4", ranks=None, method="ring", dtype="float32"):

@@ -42,7 +42,7 @@ extension = python.extension_module(
     subdir: 'pycoll',
 )
 
-# pycoll/_build.py takes the kernels from this when it compiles the rest with a site's mpicc.
+# pycoll/_tools/build.py takes the kernels from this when it compiles the rest with a site's mpicc.
 static_library(
     'pycoll_core',
     objects: core.extract_all_objects(recursive: true),

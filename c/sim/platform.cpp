@@ -2,7 +2,7 @@
  *
  * SimGrid's own torus has no open axes and no limit on a node's interfaces, and a table of routes
  * grows with the square of the nodes, so this zone computes each route when it is asked for.
- * pycoll/_simulate/network.py writes the file that it reads. */
+ * pycoll/_tools/simulate/network.py writes the file that it reads. */
 #include <simgrid/kernel/routing/NetPoint.hpp>
 #include <simgrid/kernel/routing/NetZoneImpl.hpp>
 #include <simgrid/s4u.hpp>

@@ -17,7 +17,7 @@ import pycoll
 from pycoll._buckets import BucketPlan
 from pycoll._buckets.plan_file import dump_plan
 from pycoll._buckets.report import describe, draw
-from pycoll._cli._common import write_atomically
+from pycoll._output import write_atomically
 from pycoll.integrations.torch._backend import group_of
 from pycoll.integrations.torch._ddp_planning import RECORDED_STEPS, load_plan, suggest
 from pycoll.integrations.torch._ddp_reducer import Reducer

@@ -9,13 +9,7 @@ from typing import Any
 
 from pycoll._buckets.plan import BucketPlan, pieces_by_bucket
 from pycoll._buckets.suggest import Suggestion
-from pycoll._cli._common import (
-    format_bytes,
-    format_seconds,
-    format_table,
-    new_figure,
-    save_figure,
-)
+from pycoll._output import format_bytes, format_seconds, format_table, new_figure, save_figure
 
 _BACKWARD, _HIDDEN, _EXPOSED = "#9aa0a6", "#1b7837", "#d95f02"
 

@@ -5,9 +5,9 @@ import json
 import pytest
 
 from harness import require
-from pycoll._cli import main
-from pycoll._estimate.model import from_fields
-from pycoll._estimate.probe_file import load_probe
+from pycoll._tools.cli import main
+from pycoll._tools.estimate.model import from_fields
+from pycoll._tools.estimate.probe_file import load_probe
 
 SIZES = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4, "vocab_size": 96}
 GPT2 = {**SIZES, "model_type": "gpt2", "n_positions": 32, "bos_token_id": 0, "eos_token_id": 0}
@@ -37,7 +37,7 @@ def test_sizes_match_the_real_model_and_the_probed_one(fields):
     import torch
     import transformers
 
-    from pycoll._estimate import probe, reference
+    from pycoll._tools.estimate import probe, reference
 
     config = transformers.AutoConfig.for_model(**fields, use_cache=False)
     real = transformers.AutoModelForCausalLM.from_config(config).train()
@@ -70,7 +70,7 @@ def test_sizes_match_the_real_model_and_the_probed_one(fields):
     ids=["steady", "slow start", "never steady", "long", "brief", "brief and never steady"],
 )
 def test_repeats_stop_as_soon_as_the_timings_are_steady(seconds, repeats):
-    from pycoll._estimate import probe
+    from pycoll._tools.estimate import probe
 
     remaining = iter([*seconds, *seconds])
 
@@ -82,7 +82,7 @@ def test_repeats_stop_as_soon_as_the_timings_are_steady(seconds, repeats):
 def test_gradients_do_not_pile_up_to_be_freed_at_once():
     import torch
 
-    from pycoll._estimate import probe
+    from pycoll._tools.estimate import probe
 
     weight = torch.zeros(3, requires_grad=True)
     optimize = probe._optimizer_step([weight])

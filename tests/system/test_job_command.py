@@ -8,7 +8,7 @@ from system.schedulers import run_script
 from system.slurm_cluster import SlurmCluster
 
 from harness import launch, require
-from pycoll._cli import main
+from pycoll._tools.cli import main
 
 AWKWARD = [
     "two words",

@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from harness import require
-from pycoll._cost import predict_seconds
-from pycoll._simulate import COLLECTIVES, PEERS, Call, Simulation, launch, simulate
+from pycoll._tools.cost import predict_seconds
+from pycoll._tools.simulate import COLLECTIVES, PEERS, Call, Simulation, launch, simulate
 
 require("smpirun")
 MIB, RATE = 1 << 20, 6.35e9

@@ -1,8 +1,0 @@
-"""Batch scripts: one module per scheduler, each with `script(job)`."""
-
-from pycoll._job import fugaku, pbs, slurm
-from pycoll._job.job import Job, parse_time_limit
-
-SCHEDULERS = {"fugaku": fugaku.script, "slurm": slurm.script, "pbs": pbs.script}
-
-__all__ = ["SCHEDULERS", "Job", "parse_time_limit"]

@@ -1,0 +1,1 @@
+"""The commands. They use the library and the integrations, which never import them."""

@@ -1,0 +1,81 @@
+"""`pycoll bench`: time a collective beside the MPI library's own."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from pycoll import _mpi
+from pycoll._tools.bench import output
+from pycoll._tools.cli import _common
+from pycoll._tools.plan.planner import ALGORITHMS, COLLECTIVES, DTYPES
+
+
+def _algorithms(text: str) -> list[str]:
+    names = list(dict.fromkeys(name.strip() for name in text.split(",")))
+    for name in names:
+        if name not in ALGORITHMS:
+            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(ALGORITHMS)}.")
+    return names
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "--sizes",
+        type=_common.sizes,
+        default=[8, *(4**power for power in range(3, 14))],
+        help="of the larger buffer, such as 8,4k,16MiB (default: 8 B to 64 MiB)",
+    )
+    add("--collective", choices=COLLECTIVES, default="allreduce")
+    add("--dtype", choices=DTYPES, default="float32", metavar="DTYPE", help="default: float32")
+    add(
+        "--algorithm",
+        type=_algorithms,
+        default=["auto"],
+        help=f"one or more of {','.join(ALGORITHMS)} (default: auto)",
+    )
+    add("--topology", help="as PYCOLL_TOPOLOGY, which is the default")
+    add("--warmup", type=_common.positive_int, help="untimed calls (default: up to 20)")
+    add("--iterations", type=_common.positive_int, help="calls in a round (default: 10 ms worth)")
+    _common.add_plot_argument(parser, "time and bandwidth against size", "bench.png")
+    _common.add_json_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if 0 in args.sizes:
+        raise ValueError("a size of 0 moves nothing. Give sizes of 1 byte or more.")
+    _mpi.start()
+    from mpi4py import MPI
+
+    from pycoll._tools.bench.sweep import Sweep
+
+    sweep = Sweep(MPI.COMM_WORLD, args.collective, args.dtype, args.algorithm, args.topology)
+    speaks = MPI.COMM_WORLD.rank == 0
+    report = sweep.describe()
+    results = report["results"] = []
+    if speaks and report["ranks"] == 1:
+        print("pycoll bench: one rank sends nothing. Start it with mpiexec.", file=sys.stderr)
+
+    # With --json, the table still shows progress.
+    table = sys.stderr if args.json else sys.stdout
+    if speaks:
+        print(output.header(report), file=table, flush=True)
+    for result in sweep.run(args.sizes, args.warmup, args.iterations):
+        results.append(result)
+        if speaks:
+            print(output.row(result), file=table, flush=True)
+
+    wrong = {"pycoll": "wrong", report["mpi"]: "mpi_wrong"}
+    culprits = [name for name, key in wrong.items() if any(result[key] for result in results)]
+    if speaks:
+        verdict = (
+            f"WRONG RESULTS from {' and '.join(culprits)}" if culprits else "All results right"
+        )
+        print(f"# {verdict}", file=table, flush=True)
+        if args.json:
+            _common.print_json(report)
+        if args.plot:
+            output.plot(report, args.plot)
+    sweep.finish()
+    return int(bool(culprits))

@@ -1,0 +1,50 @@
+"""`pycoll job`: write a batch script."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+
+from pycoll._output import write_atomically
+from pycoll._tools.job import SCHEDULERS, Job, parse_time_limit
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--scheduler", required=True, choices=SCHEDULERS)
+    add("--shape", required=True, help="a number of nodes; on Fugaku also 4x6x16[:torus]")
+    add("--ranks-per-node", type=int, default=1, metavar="N")
+    add("--threads", type=int, metavar="N", help="per rank (default: 1; on Fugaku, all cores)")
+    add("--time", default="1h", help="limit, as 1:30:00, 90m or 1h30m (default: 1h)")
+    add("--name", default="pycoll", help="of the job")
+    add("--account", help="the account to charge; on Fugaku, the project group")
+    add("--queue", help="the queue, partition or resource group")
+    add("--setup", metavar="FILE", help="a file to source first, such as a venv's bin/activate")
+    add("--env", action="append", default=[], metavar="NAME=VALUE", help="may be repeated")
+    add("--volume", action="append", default=[], help="Fugaku: a data volume; may be repeated")
+    add("--vcoordfile", metavar="FILE", help="Fugaku: a placement from `pycoll map`")
+    add("-o", "--output", metavar="FILE", help="where to write (default: standard output)")
+    add("program", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="what each rank runs")
+
+
+def run(args: argparse.Namespace) -> int:
+    job = Job(
+        command=args.program[1:] if args.program[:1] == ["--"] else args.program,
+        shape=args.shape,
+        time_limit_s=parse_time_limit(args.time),
+        ranks_per_node=args.ranks_per_node,
+        threads=args.threads,
+        name=args.name,
+        account=args.account,
+        queue=args.queue,
+        setup=args.setup,
+        environment=args.env,
+        volumes=args.volume,
+        vcoordfile=args.vcoordfile,
+    )
+    script = SCHEDULERS[args.scheduler](job)
+    if args.output is None:
+        sys.stdout.write(script)
+    else:
+        write_atomically(args.output, script)
+    return 0

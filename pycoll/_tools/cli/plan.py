@@ -1,0 +1,65 @@
+"""`pycoll plan`: what a call would do, without MPI."""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+from pycoll._tools.cli import _common
+from pycoll._tools.cost import Profile
+from pycoll._tools.plan import drawing, report
+from pycoll._tools.plan.planner import DTYPES, Call, Placement, Planner, bytes_per_count
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    topology = os.environ.get("PYCOLL_TOPOLOGY") or None
+    add(
+        "--topology",
+        default=topology,
+        required=topology is None,
+        help="4x6x16, 3x5:mesh, tofu:2x2x2x2x3x2, switch or a file (default: $PYCOLL_TOPOLOGY)",
+    )
+    add("--bytes", type=_common.size, required=True, help="the larger buffer's size, such as 64MiB")
+    add("--algorithm", choices=["auto", "ring", "torus", "swing"], default="auto")
+    add(
+        "--collective",
+        choices=["allreduce", "reduce_scatter", "allgather", "broadcast", "reduce"],
+        default="allreduce",
+    )
+    add("--dtype", choices=DTYPES, default="float32", metavar="DTYPE", help="default: float32")
+    add("--ranks", type=_common.positive_int, help="default: as many as the topology has")
+    add("--aggregators", type=_common.positive_int, default=0, help="further ranks that only add")
+    add(
+        "--profile",
+        default=os.environ.get("PYCOLL_PROFILE") or None,
+        help="a file from `pycoll tune` (default: $PYCOLL_PROFILE, else Fugaku's figures)",
+    )
+    add("--edges", action="store_true", help="list every pair of ranks that carries data")
+    _common.add_plot_argument(parser, "the rings on the nodes", "plan.png")
+    _common.add_json_argument(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.aggregators and (args.collective, args.algorithm) != ("allreduce", "auto"):
+        raise ValueError(
+            f"aggregators serve only allreduce with algorithm auto, not {args.collective} with "
+            f"{args.algorithm}. Drop --aggregators, or those options."
+        )
+    if args.topology == "switch" and args.ranks is None:
+        raise ValueError("a switch has no size of its own. Add --ranks.")
+    profile = Profile() if args.profile is None else Profile.load(args.profile)
+    placement = Placement(args.topology, args.ranks)
+    planner = Planner(placement, profile.machine, aggregators=args.aggregators)
+    count = -(-args.bytes // bytes_per_count(args.collective, args.dtype, placement.ranks))
+    call = Call(count, args.collective, args.dtype, algorithm=args.algorithm)
+    schedule = planner.select(call)
+
+    found = report.build(planner, call, schedule, edges=args.edges)
+    if args.json:
+        _common.print_json(found)
+    else:
+        print(report.as_text(found))
+    if args.plot:
+        drawing.draw(planner, call, schedule, args.plot)
+    return 0

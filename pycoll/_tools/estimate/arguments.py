@@ -1,0 +1,91 @@
+"""The command-line options that estimating and probing share, and their value types."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from pathlib import Path
+
+from pycoll._tools.cli._common import positive_int
+from pycoll._tools.estimate import model
+from pycoll._tools.estimate.shapes import ITEM_BYTES
+
+_SIZES = (
+    *("--num-layers", "--hidden-size", "--num-attention-heads", "--num-query-groups"),
+    *("--kv-channels", "--ffn-hidden-size", "--vocab-size", "--max-position-embeddings"),
+)
+_SWITCHES = ("--swiglu", "--disable-bias-linear", "--untie-embeddings-and-output-weights")
+_DROPOUTS = ("--attention-dropout", "--hidden-dropout")
+_CHOICES = {
+    "--normalization": ("LayerNorm", "RMSNorm"),
+    "--position-embedding-type": ("learned_absolute", "rope"),
+}
+_NUMBER = r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*"
+_MAGNITUDES = {"": 1.0, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
+_SECONDS = {"s": 1.0, "min": 60.0, "m": 60.0, "h": 3600.0, "d": 86400.0, "w": 604800.0}
+
+
+def add_model_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("the model").add_argument
+    add("--model", help="a Hugging Face config.json, or your own model as module:function")
+    add("--seq-length", type=size, metavar="N", help="tokens in a sample (default: the config's)")
+    add("--dtype", choices=ITEM_BYTES, default="float32")
+    add = parser.add_argument_group("or the model in Megatron's size flags").add_argument
+    for flag in _SIZES:
+        add(flag, type=size, metavar="N")
+    for flag in _SWITCHES:
+        add(flag, action="store_true", default=None)
+    for flag in _DROPOUTS:
+        add(flag, type=_probability, metavar="P", help="(default: 0.1)")
+    for flag, choices in _CHOICES.items():
+        add(flag, choices=choices)
+
+
+def read_model(args: argparse.Namespace) -> model.Transformer | model.OwnModel:
+    if args.model is None:
+        return model.from_flags(args)
+    for flag in (*_SIZES, *_SWITCHES, *_DROPOUTS, *_CHOICES):
+        if getattr(args, flag[2:].replace("-", "_")) is not None:
+            raise ValueError(f"--model and {flag} both describe the model. Give one or the other.")
+    if model.names_function(args.model):
+        return model.OwnModel(args.model, args.seq_length or 1, args.dtype)
+    return model.from_config(Path(args.model), args.seq_length, args.dtype)
+
+
+def size(text: str) -> int:
+    if positive_int(text) > model.MAX_SIZE:
+        raise argparse.ArgumentTypeError(f"{text} is above the limit of {model.MAX_SIZE}.")
+    return int(text)
+
+
+def sizes(text: str) -> list[int]:
+    return sorted({size(item.strip()) for item in text.split(",")})
+
+
+def amount(text: str) -> float:
+    return _with_unit(text, _MAGNITUDES, "380e9, 380B or 1.5T")
+
+
+def duration(text: str) -> float:
+    return _with_unit(text, _SECONDS, "90min, 72h or 30d")
+
+
+def share(text: str) -> float:
+    value = _with_unit(text, {"": 1.0, "%": 0.01}, "0.25 or 25%")
+    if value > 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is more than the peak. Write 0.25 or 25%.")
+    return value
+
+
+def _probability(text: str) -> float:
+    if not re.fullmatch(_NUMBER, text) or float(text) >= 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to below 1.")
+    return float(text)
+
+
+def _with_unit(text: str, units: dict[str, float], examples: str) -> float:
+    match = re.fullmatch(_NUMBER + r"(\D*)", text.strip().lower())
+    value = float(match[1]) * units.get(match[2], 0) if match else 0
+    if not 1e-9 <= value <= 1e21:
+        raise argparse.ArgumentTypeError(f"cannot use {text!r}. Write it like {examples}.")
+    return value

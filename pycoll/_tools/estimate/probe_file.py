@@ -1,0 +1,119 @@
+"""What a probe measured, and its file."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from pycoll._tools.estimate.shapes import PARTS, Shape
+from pycoll._tools.estimate.text import read_text
+
+FORMAT, VERSION = "pycoll probe", 1
+
+
+@dataclass(frozen=True)
+class Node:
+    """The machine type, and how it was used. Timings from different ones are never mixed."""
+
+    processor: str
+    ranks: int
+    threads: int
+    torch: str
+
+
+@dataclass(frozen=True)
+class Rates:
+    """What one rank pays for the work around the model, while its node's other ranks do too."""
+
+    sweep_s_per_byte: float  # to copy or add into memory that is already mapped
+    fault_s_per_byte: float  # on top of that, to touch memory for the first time
+    toy_layer_s: float  # forward and backward through a layer of no size: Python's speed
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One micro-batch through each part of `shape`, and AdamW on such parameters."""
+
+    shape: Shape
+    forward_s: dict[str, float]
+    backward_s: dict[str, float]
+    optimizer_s_per_parameter: float
+    spread: float  # of the repeats, as a share of their median
+
+
+@dataclass(frozen=True)
+class OwnTiming:
+    """One micro-batch through a user's own model."""
+
+    function: str
+    micro_batch: int
+    dtype: str
+    forward_s: float
+    backward_s: float
+    optimizer_s_per_parameter: float
+    spread: float
+    tensors: list[int]  # elements of each gradient, in the order in which they become ready
+    ready_s: list[float]  # counted from the start of the backward pass
+    frozen_bytes: int
+    saved_bytes: int
+    largest_saved_bytes: int
+
+
+@dataclass
+class Probe:
+    node: Node
+    rates: Rates
+    memory_bytes: int  # of the node
+    runtime_bytes: int  # of one rank, with torch loaded and no model
+    seconds: float = 0.0  # that the measurements took
+    timings: list[Timing] = field(default_factory=list)
+    own_timings: list[OwnTiming] = field(default_factory=list)
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1) + "\n"
+
+
+def load_probe(path: Path) -> Probe:
+    remedy = "Write one with `pycoll estimate probe -o FILE`."
+    try:
+        stored = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise ValueError(f"{path}, line {error.lineno}: not a probe file. {remedy}") from None
+    if not isinstance(stored, dict) or stored.pop("format", None) != FORMAT:
+        raise ValueError(f"{path} is not a probe file. {remedy}")
+    if (version := stored.pop("version", None)) != VERSION:
+        raise ValueError(f"{path} has version {version}, and this pycoll reads {VERSION}. {remedy}")
+    try:
+        probe = Probe(**stored)
+        probe.node, probe.rates = Node(**stored["node"]), Rates(**stored["rates"])
+        probe.timings = [Timing(**{**t, "shape": Shape(**t["shape"])}) for t in stored["timings"]]
+        probe.own_timings = [OwnTiming(**timing) for timing in stored["own_timings"]]
+        _check(probe)
+    except (TypeError, KeyError, ValueError, AttributeError) as error:
+        raise ValueError(f"{path} is damaged ({error}). {remedy}") from None
+    return probe
+
+
+def _check(probe: Probe) -> None:
+    shapes = [timing.shape for timing in probe.timings]
+    records: list[Any] = [probe, probe.node, probe.rates, *probe.timings, *probe.own_timings]
+    for record in records + shapes:
+        for entry in fields(record):
+            value = getattr(record, entry.name)
+            numbers = {
+                "int": [value],
+                "float": [value],
+                "list[int]": value,
+                "list[float]": value,
+                "dict[str, float]": isinstance(value, dict) and [value[part] for part in PARTS],
+            }.get(str(entry.type), [])
+            if not all(type(n) in (int, float) and 0 <= n < math.inf for n in numbers):
+                raise ValueError(f"{entry.name} is {value!r}")
+    if probe.node.ranks < 1:
+        raise ValueError(f"ranks is {probe.node.ranks}")
+    for shape in shapes:
+        if not shape.forward_traffic_bytes("layer") * shape.forward_flops("head"):
+            raise ValueError("a shape has a size of 0")

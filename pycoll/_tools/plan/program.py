@@ -1,0 +1,99 @@
+"""Every rank's steps for one call, copied out of the C planner as plain data."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pycoll._native import ffi, lib
+from pycoll._tools.plan.planner import Call, Planner
+
+
+class Transfer(NamedTuple):
+    """A pycoll_transfer, whose `count` is called `units`."""
+
+    peer: int
+    buffer: int
+    offset: int
+    units: int
+    source: int
+
+
+class Step(NamedTuple):
+    """A pycoll_step."""
+
+    action: int
+    origin: int
+    target: int
+    within_node: bool
+    overwrites_sends: bool
+    returns_result: bool
+    sends: list[Transfer]
+    receives: list[Transfer]
+
+
+@dataclass
+class Program:
+    call: Call
+    workers: int  # any further ranks are aggregators
+    node_of: list[int]  # by worker
+    hops: Callable[[int, int], int]  # between workers
+    slots: list[list[list[Step]]]  # by slot, then by rank
+    stage_bytes: list[int]  # by rank, for each slot
+    inbox_bytes: list[int]
+    mailbox_buffer_bytes: int
+    step_capacity: int
+    splits: Sequence[Sequence[int]] | None  # an uneven alltoall's bytes, by sender and receiver
+
+
+def extract(
+    planner: Planner, call: Call, schedule: Any, splits: Sequence[Sequence[int]] | None = None
+) -> Program:
+    program = Program(
+        call=call,
+        workers=planner.placement.ranks,
+        node_of=planner.placement.node_of().tolist(),
+        hops=planner.placement.hops,
+        slots=[[] for _ in range(schedule.lanes * schedule.window)],
+        stage_bytes=[],
+        inbox_bytes=[],
+        mailbox_buffer_bytes=lib.pycoll_mailbox_buffer_bytes(planner.setup),
+        step_capacity=lib.pycoll_step_capacity(planner.setup),
+        splits=splits,
+    )
+    # With room to spare, a step that exceeds its capacity is reported and corrupts nothing.
+    room = 2 * (program.step_capacity + planner.ranks_in(schedule))
+    sends, receives = ffi.new("pycoll_transfer[]", room), ffi.new("pycoll_transfer[]", room)
+    step = ffi.new("pycoll_step *", {"send": sends, "receive": receives})
+    cursor = ffi.new("pycoll_cursor *")
+
+    for rank in range(planner.ranks_in(schedule)):
+        plan = planner.plan(call, schedule, rank)
+        if splits is not None:
+            plan.in_offsets = _in_offsets = _offsets(splits[rank])
+            plan.out_offsets = _out_offsets = _offsets([row[rank] for row in splits])
+            plan.call.root = -1
+        scratch = lib.pycoll_plan_scratch(plan)
+        program.stage_bytes.append(scratch.stage_bytes)
+        program.inbox_bytes.append(scratch.inbox_bytes)
+        for index, slot in enumerate(program.slots):
+            lib.pycoll_cursor_start(cursor, plan, index)
+            slot.append([])
+            while lib.pycoll_cursor_next(cursor, step):
+                slot[rank].append(_copy_step(step))
+    return program
+
+
+def _offsets(sizes: Sequence[int]) -> Any:
+    return ffi.new("size_t[]", [0, *itertools.accumulate(sizes)])
+
+
+def _copy_step(step: Any) -> Step:
+    sends, receives = (
+        [Transfer(t.peer, t.buffer, t.offset, t.count, t.source) for t in transfers]
+        for transfers in (step.send[0 : step.sends], step.receive[0 : step.receives])
+    )
+    flags = step.within_node, step.overwrites_sends, step.returns_result
+    return Step(step.action, getattr(step, "from"), step.to, *flags, sends, receives)

@@ -1,0 +1,369 @@
+"""Run the planner's own steps on symbols, and check everything that the engine relies on.
+
+Sends are rendezvous: none finishes before its receive is posted. Slots run one after another,
+which stands for every interleaving once no two of them are found to share memory.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pycoll._native import lib
+from pycoll._tools.plan.program import Program, Step, Transfer
+from pycoll._tools.plan.symbolic import ZERO, Algebra, Memory, PlanError, Run, ranks_in
+
+IN, OUT, STAGE = lib.PYCOLL_IN, lib.PYCOLL_OUT, lib.PYCOLL_STAGE
+_BUFFER_NAMES = {IN: "input", OUT: "output", STAGE: "stage"}
+
+
+def verify(program: Program, *, in_place: bool, one_hop: bool) -> list[list[Run]]:
+    """Raise PlanError unless the program computes its collective. Return each worker's output."""
+    return _Execution(program, in_place, one_hop).run()
+
+
+class _View(NamedTuple):
+    """A buffer: `units` of a memory, from `start` on."""
+
+    memory: Memory
+    start: int
+    units: int
+
+
+class _Span(NamedTuple):
+    memory: Memory
+    begin: int
+    end: int
+
+    def overlaps(self, other: _Span) -> bool:
+        return self.memory is other.memory and self.begin < other.end and other.begin < self.end
+
+
+class _Message(NamedTuple):
+    transfer: Transfer
+    partial: bool
+    runs: list[Run]
+
+
+@dataclass
+class _Rank:
+    views: dict[int, _View]
+    # Within the current slot:
+    steps: list[Step] = field(default_factory=list)
+    at: int = 0
+    unmatched: int = 0
+    arrived: dict[int, _Message] = field(default_factory=dict)  # by index among the receives
+
+
+class _Execution:
+    def __init__(self, program: Program, in_place: bool, one_hop: bool) -> None:
+        self.program, self.one_hop = program, one_hop
+        call = program.call.native()
+        self.reduces = lib.pycoll_call_reduces(call)
+        self.two_forms = self.reduces and lib.pycoll_has_partial_form(call.dtype, call.op)
+        self.associative = lib.pycoll_op_is_associative(call.dtype, call.op)
+        self.unit_bytes = {buffer: lib.pycoll_unit_bytes(call, buffer) for buffer in _BUFFER_NAMES}
+        self.part = call.count * lib.pycoll_dtype_bytes(call.dtype) // self.unit_bytes[IN]
+        self.algebra = Algebra(program.workers)
+        self.ranks = [_Rank(self._buffers(r, in_place)) for r in range(len(program.stage_bytes))]
+        self.mates: dict[int, list[int]] = defaultdict(list)
+        for rank, node in enumerate(program.node_of):
+            self.mates[node].append(rank)
+
+        self.slot = 0
+        self.touched: dict[Memory, set[tuple[int, int, int, bool]]] = defaultdict(set)
+        self.ready: deque[int] = deque()
+        self.sent: dict[tuple[int, int], deque[_Message]] = defaultdict(deque)
+        self.posted: dict[tuple[int, int], deque[int]] = defaultdict(deque)
+        self.gathered: dict[int, int] = defaultdict(int)  # ranks at a step within each node
+
+    # ---- What the collective means
+
+    def _wanted(self, rank: int) -> list[tuple[int, int, int]]:
+        """A rank's output, as runs of (units, mask of contributing ranks, first element)."""
+        program, part, root = self.program, self.part, self.program.call.root
+        everyone = (1 << program.workers) - 1
+        peers = range(program.workers)
+        if program.splits is not None:
+            return [(program.splits[p][rank], 1 << p, sum(program.splits[p][:rank])) for p in peers]
+        return {
+            "allreduce": [(part, everyone, 0)],
+            "reduce": [(part, everyone, 0)] * (rank == root),
+            "reduce_scatter": [(part, everyone, rank * part)],
+            "broadcast": [(part, 1 << root, 0)],
+            "scatter": [(part, 1 << root, rank * part)],
+            "allgather": [(part, 1 << peer, 0) for peer in peers],
+            "gather": [(part, 1 << peer, 0) for peer in peers] * (rank == root),
+            "alltoall": [(part, 1 << peer, rank * part) for peer in peers],
+        }[program.call.collective]
+
+    def _input_units(self, rank: int) -> int:
+        program, collective = self.program, self.program.call.collective
+        if program.splits is not None:
+            return sum(program.splits[rank])
+        if collective == "scatter" and rank != program.call.root:
+            return 0
+        parts = program.workers if collective in ("reduce_scatter", "scatter", "alltoall") else 1
+        return int(parts * self.part)
+
+    def _buffers(self, rank: int, in_place: bool) -> dict[int, _View]:
+        if rank >= self.program.workers:
+            return {IN: _View(Memory(), 0, 0)}
+        collective = self.program.call.collective
+        given, wanted = self._input_units(rank), sum(run[0] for run in self._wanted(rank))
+        source, result = _View(Memory(), 0, given), _View(Memory(), 0, wanted)
+        if collective == "broadcast" or (in_place and collective != "alltoall" and given * wanted):
+            # The smaller buffer is this rank's part of the larger.
+            source = source._replace(start=rank * given if given < wanted else 0)
+            result = _View(source.memory, rank * wanted if wanted < given else 0, wanted)
+        if given:
+            source.memory.write(source.start, [Run(given, self.algebra.inputs[rank], 0)])
+        return {IN: source, OUT: result}
+
+    def _check_output(self, rank: int) -> list[Run]:
+        memory, offset, _ = self.ranks[rank].views[OUT]
+        output: list[Run] = []
+        for units, mask, first in self._wanted(rank):
+            for run in memory.read(offset, units):
+                if run.term.ranks != mask or run.first != first:
+                    raise PlanError(
+                        f"offset {offset} holds element {run.first} of ranks "
+                        f"{ranks_in(run.term.ranks)}, not element {first} of ranks {ranks_in(mask)}"
+                    )
+                if output and output[-1].term is run.term:
+                    output[-1] = output[-1]._replace(units=output[-1].units + run.units)
+                else:
+                    output.append(run)
+                offset += run.units
+                first += run.units
+        return output
+
+    # ---- Memory
+
+    def _is_partial(self, buffer: int) -> bool:
+        return bool(self.two_forms and buffer == STAGE)
+
+    def _span(self, rank: int, buffer: int, offset: int, units: int, *, write: bool) -> _Span:
+        view = self.ranks[rank].views[buffer]
+        if units == 0 or offset + units > view.units:
+            raise PlanError(
+                f"{units} units at {offset} are out of the bounds of the "
+                f"{_BUFFER_NAMES[buffer]}, which has {view.units}"
+            )
+        if write and buffer == IN:
+            raise PlanError("the input is written to")
+        span = _Span(view.memory, view.start + offset, view.start + offset + units)
+        if buffer != STAGE:
+            self.touched[span.memory].add((span.begin, span.end, self.slot, write))
+        return span
+
+    def _check_slots_apart(self) -> None:
+        for accesses in self.touched.values():
+            unfinished: dict[tuple[int, bool], int] = {}
+            for begin, end, slot, write in sorted(accesses):
+                for (other, other_write), other_end in unfinished.items():
+                    if other != slot and (write or other_write) and other_end > begin:
+                        raise PlanError(f"slots {other} and {slot} race for offset {begin}")
+                unfinished[slot, write] = max(end, unfinished.get((slot, write), 0))
+
+    # ---- Starting a step
+
+    def _check_limits(self, rank: int, step: Step) -> None:
+        program = self.program
+        if max(len(step.sends), len(step.receives)) > program.step_capacity:
+            raise PlanError(f"the step has more than {program.step_capacity} transfers")
+        incoming = [receive for receive in step.receives if receive.peer != rank]
+        unit_bytes = self.unit_bytes[step.origin]
+        combined = sum(receive.units for receive in incoming) * unit_bytes
+        if step.action == lib.PYCOLL_COMBINE and combined > program.inbox_bytes[rank]:
+            raise PlanError(f"{combined} bytes overflow an inbox of {program.inbox_bytes[rank]}")
+
+        for transfer in (*step.sends, *incoming):
+            peer = transfer.peer
+            if peer == rank or not 0 <= peer < len(self.ranks):
+                raise PlanError(f"rank {peer} is no peer")
+            if transfer.units * unit_bytes > lib.PYCOLL_MAX_MESSAGE_BYTES:
+                raise PlanError(f"a message of {transfer.units} units is too long for MPI")
+            hops = program.hops(rank, peer) if max(rank, peer) < program.workers else 1
+            if step.within_node and hops > 0:
+                raise PlanError(f"rank {peer} shares no memory with this one")
+            if step.within_node and (transfer.source + transfer.units) * unit_bytes > (
+                program.mailbox_buffer_bytes
+            ):
+                raise PlanError("a transfer overflows the mailbox buffer")
+            if self.one_hop and hops > 1:
+                raise PlanError(f"rank {peer} is {hops} hops away")
+
+    def _check_hazards(self, rank: int, step: Step, read: list[_Span]) -> None:
+        if step.within_node:
+            published = sorted({(t.source, t.units, t.buffer, t.offset) for t in step.sends})
+            if any(a[0] + a[1] > b[0] for a, b in zip(published, published[1:])):
+                raise PlanError("two sends overlap in the mailbox buffer")
+        targets = {(receive.offset, receive.units) for receive in step.receives}
+        written = [self._span(rank, step.target, *target, write=True) for target in sorted(targets)]
+        if any(span.overlaps(later) for span, later in zip(written, written[1:])):
+            raise PlanError("two results overlap")
+        if step.action == lib.PYCOLL_COMBINE and step.overwrites_sends:
+            return
+        # Own data that is already in its place is not written.
+        for receive in step.receives:
+            span = self._span(rank, step.target, receive.offset, receive.units, write=True)
+            if receive.peer != rank and any(span.overlaps(sent) for sent in read):
+                raise PlanError("a receive overwrites data that is being sent")
+
+    def _check_return(self, rank: int, step: Step, following: list[Step]) -> None:
+        combined = {
+            (t.peer, step.target, t.offset, t.units) for t in step.receives if t.peer != rank
+        }
+        sends = [send for later in following if later.within_node for send in later.sends]
+        if combined != {(t.peer, t.buffer, t.offset, t.units) for t in sends}:
+            raise PlanError("the next step does not return this one's result")
+
+    def _start(self, rank: int) -> None:
+        state = self.ranks[rank]
+        step = state.steps[state.at]
+        self._check_limits(rank, step)
+        read = [self._span(rank, t.buffer, t.offset, t.units, write=False) for t in step.sends]
+        self._check_hazards(rank, step, read)
+        if step.returns_result:
+            self._check_return(rank, step, state.steps[state.at + 1 : state.at + 2])
+
+        state.arrived = {}
+        state.unmatched = 1  # so that the step cannot finish while it is being posted
+        for send, span in zip(step.sends, read):
+            partial = self._is_partial(send.buffer)
+            if partial != self._is_partial(step.origin):
+                raise PlanError("a send is read in another form than the step's")
+            state.unmatched += 1
+            runs = span.memory.read(span.begin, send.units)
+            self.sent[rank, send.peer].append(_Message(send, partial, runs))
+            self._match(rank, send.peer)
+        for index, receive in enumerate(step.receives):
+            if receive.peer != rank:
+                state.unmatched += 1
+                self.posted[receive.peer, rank].append(index)
+                self._match(receive.peer, rank)
+
+        if not step.within_node:
+            self._release(rank)
+            return
+        node = self.program.node_of[rank]
+        self.gathered[node] += 1
+        if self.gathered[node] == len(self.mates[node]):
+            self.gathered[node] = 0
+            for mate in self.mates[node]:
+                self._release(mate)
+
+    def _match(self, sender: int, receiver: int) -> None:
+        if not (self.sent[sender, receiver] and self.posted[sender, receiver]):
+            return
+        message = self.sent[sender, receiver].popleft()
+        index = self.posted[sender, receiver].popleft()
+        state, other = self.ranks[receiver], self.ranks[sender]
+        step = state.steps[state.at]
+        receive, pair = step.receives[index], f"from rank {sender} to rank {receiver}"
+        if message.transfer.units != receive.units:
+            raise PlanError(
+                f"{message.transfer.units} units {pair} meet a receive of {receive.units}"
+            )
+        if message.partial != self._is_partial(step.origin):
+            raise PlanError(f"a message {pair} is received in another form")
+        if step.within_node != other.steps[other.at].within_node or (
+            step.within_node and message.transfer.source != receive.source
+        ):
+            raise PlanError(f"a message {pair} is looked for in the wrong place")
+        state.arrived[index] = message
+        self._release(sender)
+        self._release(receiver)
+
+    def _release(self, rank: int) -> None:
+        self.ranks[rank].unmatched -= 1
+        if self.ranks[rank].unmatched == 0:
+            self.ready.append(rank)
+
+    # ---- Finishing a step
+
+    def _operands(self, rank: int, step: Step) -> Iterator[_Message]:
+        """Lazily, since the engine too reads a rank's own data only when it gets to it."""
+        for index, receive in enumerate(step.receives):
+            if receive.peer != rank:
+                yield self.ranks[rank].arrived[index]._replace(transfer=receive)
+            elif step.action == lib.PYCOLL_CLEAR:
+                yield _Message(receive, False, [Run(receive.units, ZERO, 0)])
+            else:
+                own = self._span(rank, receive.buffer, receive.source, receive.units, write=False)
+                target = self._span(rank, step.target, receive.offset, receive.units, write=True)
+                if own != target and own.overlaps(target):
+                    raise PlanError("a result overlaps its operand at an offset")
+                runs = own.memory.read(own.begin, receive.units)
+                yield _Message(receive, self._is_partial(receive.buffer), runs)
+
+    def _finish(self, rank: int) -> None:
+        state = self.ranks[rank]
+        step = state.steps[state.at]
+        view = state.views[step.target]
+        combines = step.action == lib.PYCOLL_COMBINE
+        for offset, group in itertools.groupby(
+            self._operands(rank, step), lambda operand: operand.transfer.offset
+        ):
+            first, *others = operands = list(group)
+            changes_form = first.partial != self._is_partial(step.target)
+            if not combines and (others or changes_form):
+                raise PlanError("a copy would have to add, or to change form")
+            if any(other.partial != first.partial for other in others):
+                raise PlanError("the operands of a reduction differ in form")
+            reads_values = self.two_forms and not first.partial and (others or changes_form)
+            if reads_values and any(run.term.operands for o in operands for run in o.runs):
+                raise PlanError("a result that was already rounded is combined again")
+            runs = first.runs
+            for other in others:
+                runs = self.algebra.combine(runs, other.runs)
+            view.memory.write(view.start + offset, runs)
+        state.at += 1
+
+    # ---- The whole call
+
+    def _advance(self, rank: int, *, finish: bool) -> None:
+        state = self.ranks[rank]
+        try:
+            if finish:
+                self._finish(rank)
+            if state.at < len(state.steps):
+                self._start(rank)
+        except PlanError as error:
+            raise PlanError(f"rank {rank}, slot {self.slot}, step {state.at}: {error}") from None
+
+    def _run_slot(self) -> None:
+        for rank, state in enumerate(self.ranks):
+            state.steps, state.at = self.program.slots[self.slot][rank], 0
+            room = self.program.stage_bytes[rank]
+            state.views[STAGE] = _View(Memory(), 0, room // self.unit_bytes[STAGE])
+            if rank >= self.program.workers:
+                state.views[OUT] = _View(Memory(), 0, room // self.unit_bytes[OUT])
+        for rank in range(len(self.ranks)):
+            self._advance(rank, finish=False)
+        while self.ready:
+            self._advance(self.ready.popleft(), finish=True)
+        stuck = {rank: s.at for rank, s in enumerate(self.ranks) if s.at < len(s.steps)}
+        if stuck:
+            raise PlanError(f"slot {self.slot} deadlocks, with ranks at these steps: {stuck}")
+
+    def run(self) -> list[list[Run]]:
+        for slot in range(len(self.program.slots)):
+            self.slot = slot
+            self._run_slot()
+        self._check_slots_apart()
+        outputs = []
+        for rank in range(self.program.workers):
+            try:
+                outputs.append(self._check_output(rank))
+            except PlanError as error:
+                raise PlanError(f"rank {rank}'s output is wrong: {error}") from None
+        if self.program.call.collective == "allreduce" and not self.associative:
+            for rank, output in enumerate(outputs):
+                if output != outputs[0]:
+                    raise PlanError(f"ranks 0 and {rank} add in different orders")
+        return outputs
