@@ -1,10 +1,10 @@
 /* One simulated rank: time float32 collectives, pycoll's or the MPI library's.
  *
- *     driver pycoll|mpi ADD_BYTES_PER_S HOLLOW_BYTES ROUNDS
+ *     driver pycoll|mpi ADD_BYTES_PER_S HOLLOW_BYTES ROUNDS CALLS
  *
  * Line r of calls.txt gives rank r's group (-1 for none), its rank there, the collective and the
- * count of each round. All groups start a round at the same instant. A rank prints its own time
- * for each round and, unless the buffers are hollow, checks its result. */
+ * count of each round. All groups start a round of CALLS calls at the same instant. A rank prints
+ * its own time for each round and, unless the buffers are hollow, checks its results. */
 #include "pycoll.h"
 #include "sim/machine.h"
 
@@ -23,6 +23,7 @@ typedef struct {
     collective kind;
     size_t count; /* for reduce_scatter and allgather, of one rank's part */
     float *in, *out;
+    pycoll_request *request;
 } call;
 
 static void require(bool condition, const char *problem) {
@@ -73,27 +74,25 @@ static void check_result(const call *c) {
     }
 }
 
-static void run_pycoll(const call *c) {
+static void start_pycoll(call *c) {
     pycoll_group *g = c->group;
     const pycoll_dtype type = PYCOLL_FLOAT32;
-    pycoll_request *request = NULL;
     switch (c->kind) {
     case ALLREDUCE:
-        check(pycoll_iallreduce(g, c->in, c->out, c->count, type, PYCOLL_SUM, &request));
+        check(pycoll_iallreduce(g, c->in, c->out, c->count, type, PYCOLL_SUM, &c->request));
         break;
     case REDUCE_SCATTER:
-        check(pycoll_ireduce_scatter(g, c->in, c->out, c->count, type, PYCOLL_SUM, &request));
+        check(pycoll_ireduce_scatter(g, c->in, c->out, c->count, type, PYCOLL_SUM, &c->request));
         break;
     case ALLGATHER:
-        check(pycoll_iallgather(g, c->in, c->out, c->count, type, &request));
+        check(pycoll_iallgather(g, c->in, c->out, c->count, type, &c->request));
         break;
     case BROADCAST:
-        check(pycoll_ibroadcast(g, c->out, c->count, type, 0, &request));
+        check(pycoll_ibroadcast(g, c->out, c->count, type, 0, &c->request));
         break;
     default:
-        check(pycoll_ireduce(g, c->in, c->out, c->count, type, PYCOLL_SUM, 0, &request));
+        check(pycoll_ireduce(g, c->in, c->out, c->count, type, PYCOLL_SUM, 0, &c->request));
     }
-    check(pycoll_wait(request));
 }
 
 static void run_mpi(const call *c) {
@@ -138,10 +137,7 @@ static double start_together(void) {
     return start_s;
 }
 
-static double time_call(call *c, bool holds_data) {
-    c->in = pycoll_sim_alloc(in_count(c) * sizeof(float));
-    c->out = pycoll_sim_alloc(out_count(c) * sizeof(float));
-    require(c->in && c->out, "out of memory");
+static void fill(const call *c, bool holds_data) {
     bool sends_out = c->kind == BROADCAST || c->kind == PINGPONG;
     for (size_t i = 0; holds_data && i < out_count(c); i++) {
         c->out[i] = sends_out ? input(c->rank, i) : -1;
@@ -149,24 +145,44 @@ static double time_call(call *c, bool holds_data) {
     for (size_t i = 0; holds_data && i < in_count(c); i++) {
         c->in[i] = input(c->rank, i);
     }
+}
+
+static double time_calls(const call *each, size_t count, bool holds_data) {
+    size_t stride = in_count(each) + out_count(each);
+    float *buffers = pycoll_sim_alloc(count * stride * sizeof(float));
+    call *calls = calloc(count, sizeof *calls);
+    require(buffers && calls, "out of memory");
+    for (size_t at = 0; at < count; at++) {
+        calls[at] = *each;
+        calls[at].in = buffers + at * stride;
+        calls[at].out = calls[at].in + in_count(each);
+        fill(&calls[at], holds_data);
+    }
 
     double start_s = start_together();
-    (c->group ? run_pycoll : run_mpi)(c);
+    for (size_t at = 0; at < count; at++) {
+        if (each->group)
+            start_pycoll(&calls[at]);
+        else
+            run_mpi(&calls[at]);
+    }
+    for (size_t at = 0; each->group && at < count; at++)
+        check(pycoll_wait(calls[at].request));
     double seconds = simgrid_get_clock() - start_s;
 
-    if (holds_data) {
-        check_result(c);
-    }
-    pycoll_sim_free(c->in);
-    pycoll_sim_free(c->out);
+    for (size_t at = 0; holds_data && at < count; at++)
+        check_result(&calls[at]);
+    pycoll_sim_free(buffers);
+    free(calls);
     return seconds;
 }
 
 int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
-    require(argc == 5, "run this through `pycoll simulate`");
+    require(argc == 6, "run this through `pycoll simulate`");
     size_t hollow_bytes = strtoull(argv[3], NULL, 10);
     long rounds = strtol(argv[4], NULL, 10);
+    size_t calls = strtoull(argv[5], NULL, 10);
     pycoll_sim_start(strtod(argv[2], NULL), hollow_bytes);
 
     int world_rank = 0;
@@ -195,7 +211,7 @@ int main(int argc, char **argv) {
         if (idle) {
             start_together();
         } else {
-            printf("time %ld %ld %.9e\n", round, line[0], time_call(&c, hollow_bytes == 0));
+            printf("time %ld %ld %.9e\n", round, line[0], time_calls(&c, calls, hollow_bytes == 0));
         }
     }
 

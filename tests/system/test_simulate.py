@@ -55,6 +55,14 @@ def test_other_networks_give_the_right_result(topology, ranks):
     assert simulation.run([[call]])[0][0] >= simulation.bound_s(call)
 
 
+def test_calls_started_together_are_all_timed_and_checked():
+    words = ["--topology", "3x3", "--bytes", "1MiB", "--peers", "ring", "--json"]
+    one, four = (json.loads(command(*words, "--calls", n).stdout) for n in (1, 4))
+    assert four["checked"]
+    assert four["bound_s"] == pytest.approx(4 * one["bound_s"])
+    assert four["bound_s"] < four["seconds"]["pycoll"] < 4.1 * one["seconds"]["pycoll"]
+
+
 def test_a_message_costs_fugakus_published_time():
     assert one_way_s("2", [(0, 1)], 8) == pytest.approx(1.05e-6, rel=0.02)
     assert one_way_s("2", [(0, 1)], 4 * MIB) == pytest.approx(668e-6, rel=0.02)

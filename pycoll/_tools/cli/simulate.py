@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--topology", required=True, help="4x4x4, 3x5:mesh, tofu:2x2x2x2x3x2, switch or a file")
     add("--bytes", required=True, type=_common.size, help="the size of the whole float32 vector")
     add("--collective", choices=COLLECTIVES, default="allreduce")
+    add("--calls", type=_common.positive_int, default=1, metavar="N", help="start N calls together")
     add("--algorithm", choices=ALGORITHMS, default="auto", help="pycoll's (default: auto)")
     add("--network-only", action="store_true", help="charge the links alone")
     add("--profile", metavar="FILE", help="charge this machine's costs, not Fugaku's")
@@ -37,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         args.topology, ranks=args.ranks, network_only=args.network_only, profile=args.profile
     )
     groups = _read_groups(args.groups) if args.groups else [list(range(simulation.ranks))]
-    calls = [Call(ranks, args.bytes, args.collective) for ranks in groups]
+    calls = [Call(ranks, args.bytes, args.collective, args.calls) for ranks in groups]
     shorthands = {"all": PEERS[args.collective], "none": ()}
     peers = shorthands.get(args.peers, [name.strip() for name in args.peers.split(",")])
     contenders = list(dict.fromkeys(["pycoll", *peers]))
@@ -58,6 +59,7 @@ def run(args: argparse.Namespace) -> int:
         "collective": args.collective,
         "algorithm": args.algorithm,
         "bytes": max(call.moved_bytes for call in calls),
+        "calls": args.calls,
         "network_only": args.network_only,
         "profile": args.profile,
         "checked": simulation.holds_data([calls]),
@@ -107,6 +109,7 @@ def _describe(report: dict[str, Any], groups: int) -> str:
         [
             f"Simulated {report['collective']} of {format_bytes(report['bytes'])} on "
             f"{report['topology']} ({report['ranks']} ranks"
+            + (f"; {report['calls']} calls together" if report["calls"] > 1 else "")
             + (f"; the slowest of {groups} groups" if groups > 1 else "")
             + f"), with {'the links alone' if report['network_only'] else costs}.",
             "",

@@ -45,6 +45,7 @@ class Call:
     ranks: Sequence[int]
     bytes: int
     collective: str = "allreduce"
+    copies: int = 1  # that start together, each on buffers of its own
 
     @property
     def parts(self) -> int:
@@ -79,11 +80,15 @@ class Simulation:
         self._topology = os.path.abspath(topology) if os.path.isfile(topology) else topology
 
     def bound_s(self, call: Call) -> float:
-        return self.network.bound_s(call.ranks, call.collective, call.moved_bytes, self.machine)
+        nbytes = call.copies * call.moved_bytes
+        return self.network.bound_s(call.ranks, call.collective, nbytes, self.machine)
 
     def holds_data(self, rounds: Sequence[Sequence[Call]]) -> bool:
         """Whether `run` moves real data and checks the results. The times are the same."""
-        totals = (sum(call.moved_bytes * len(call.ranks) for call in calls) for calls in rounds)
+        totals = (
+            sum(call.copies * call.moved_bytes * len(call.ranks) for call in calls)
+            for calls in rounds
+        )
         return max(totals) <= CHECKED_BYTES
 
     def run(
@@ -92,7 +97,7 @@ class Simulation:
         """The seconds of each call. A round's calls start together; rounds differ only in size."""
         self.validate(rounds, contender)
         driver, platform = _build()
-        largest = max(call.moved_bytes for calls in rounds for call in calls)
+        largest = max(2 * call.copies * call.moved_bytes for calls in rounds for call in calls)
         hollow_bytes = 0 if self.holds_data(rounds) else max(largest, 64 << 20)
         settings = {
             **message_settings(self.machine),
@@ -104,6 +109,7 @@ class Simulation:
         command += [f"--cfg={key}:{value}" for key, value in settings.items()]
         command += ["pycoll" if contender == "pycoll" else "mpi"]
         command += [str(self.machine["add_bytes_per_s"]), str(hollow_bytes), str(len(rounds))]
+        command += [str(rounds[0][0].copies)]
         partners = self._most_partners(rounds, algorithm) if contender == "pycoll" else math.inf
         files = {
             "hosts.txt": self.network.hosts(),
