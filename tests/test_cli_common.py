@@ -1,10 +1,12 @@
 import argparse
+import importlib.metadata
+import json
 import sys
 
 import pytest
 
 from pycoll._output import format_bytes, format_seconds, format_table, write_atomically
-from pycoll._tools.cli import _common
+from pycoll._tools.cli import _common, main
 
 
 @pytest.mark.parametrize(
@@ -17,16 +19,62 @@ from pycoll._tools.cli import _common
         ("4kB", 4000),
         ("64MiB", 2**26),
         (" 1.5 gib", 3 * 2**29),
+        ("1.6GiB", 1_717_986_918),
+        ("1e6", 10**6),
+        ("2\u00a0MB", 2 * 10**6),
     ],
 )
 def test_sizes_read_as_people_write_them(text, nbytes):
     assert _common.size(text) == nbytes
 
 
-@pytest.mark.parametrize("text", ["", "-1", "k", "1.5", "4 bits", "1e3", "4iB", "9999999T"])
+@pytest.mark.parametrize(
+    "text", ["", "-1", "k", "1.5", "4 bits", "0x10", "inf", "1,024", "4k4", "4iB", "9999999T"]
+)
 def test_a_bad_size_is_quoted_in_its_error(text):
     with pytest.raises(argparse.ArgumentTypeError, match=repr(text)):
         _common.size(text)
+
+
+@pytest.mark.parametrize(
+    "text", ["1:30:00", "0-01:30:00", "90m", "90 Minutes", "1.5h", "1h 30min", "5400s", "0d1h30m"]
+)
+def test_times_read_as_people_write_them(text):
+    assert _common.duration(text) == _common.timeout(text) == 5400
+
+
+@pytest.mark.parametrize("text", ["", "90", "1:30", "1:75:00", "1h30", "30m1h", "-1h", "0s", "h"])
+def test_a_bad_or_ambiguous_time_is_quoted_in_its_error(text):
+    with pytest.raises(argparse.ArgumentTypeError, match=repr(text)):
+        _common.duration(text)
+
+
+def test_a_timeout_alone_is_seconds():
+    assert [_common.timeout(text) for text in ("2.5", "inf")] == [2.5, float("inf")]
+
+
+@pytest.mark.parametrize("text", ["8,1,024", "1.000", "2.5"])
+def test_a_count_with_a_separator_is_not_misread(text):
+    with pytest.raises(argparse.ArgumentTypeError):
+        _common.list_of(_common.positive_int)(text)
+
+
+def test_a_plan_follows_the_variables_unless_a_flag_overrides_them(monkeypatch, capsys):
+    monkeypatch.setenv("PYCOLL_TOPOLOGY", "4x4")
+    monkeypatch.setenv("PYCOLL_ALGORITHM", "Ring")
+    for flags, method in (([], "ring"), (["--algorithm", "torus"], "torus")):
+        assert main(["plan", "--bytes", "1MiB", "--json", *flags]) == 0
+        assert json.loads(capsys.readouterr().out)["method"] == method
+
+    monkeypatch.setenv("PYCOLL_ALGORITHM", "rings")
+    assert main(["plan", "--bytes", "1MiB"]) == 1
+    assert "PYCOLL_ALGORITHM: 'rings'" in capsys.readouterr().err
+
+
+def test_version_is_that_of_the_installed_package(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    assert capsys.readouterr().out == f"pycoll {importlib.metadata.version('pycoll')}\n"
 
 
 def test_quantities_take_the_nearest_unit():

@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pycoll._tools.cli import main
-from pycoll._tools.job import parse_time_limit
 from pycoll._tools.job.job import quote
 
 FUGAKU = "--scheduler fugaku --account hp000001"
@@ -18,7 +17,10 @@ FUGAKU = "--scheduler fugaku --account hp000001"
 def job(capsys):
     def run(options, *command):
         words = options.split(" ") if isinstance(options, str) else options
-        status = main(["job", *words, "--", *(command or ["python", "train.py"])])
+        try:
+            status = main(["job", *words, "--", *(command or ["python", "train.py"])])
+        except SystemExit:  # from argparse
+            status = 1
         return (status, *capsys.readouterr())
 
     return run
@@ -124,11 +126,6 @@ def test_refusals_give_the_reason_and_keep_the_old_file(job, tmp_path, options, 
 @pytest.mark.parametrize("command", [[""], ["--help"], ["A=1", "python"], ["a", ":", "b"]])
 def test_commands_that_a_launcher_would_misread_are_refused(job, command):
     assert job("--scheduler slurm --shape 2", *command)[:2] == (1, "")
-
-
-@pytest.mark.parametrize("text", ["1:30:00", "90m", "90min", "1h30m", "5400s", "0d1h30m"])
-def test_spellings_of_a_time_limit(text):
-    assert parse_time_limit(text) == 5400
 
 
 @settings(max_examples=25)

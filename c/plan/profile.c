@@ -1,10 +1,10 @@
 /* Reading a machine profile: lines of `key = value`, and comments from `#` on. */
 #include "plan/machine.h"
 #include "support/report.h"
+#include "support/units.h"
 #include "topology/fields.h"
 
 #include <errno.h>
-#include <locale.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,38 +44,13 @@ static const key keys[] = {
     {FIELD(mpi_sizes), SIZES, 1, 0x1p60},
 };
 
-enum { KEYS = sizeof keys / sizeof *keys, LONGEST_NUMBER = 63 };
+enum { KEYS = sizeof keys / sizeof *keys };
 
 #define refuse(...) pycoll_fail(PYCOLL_ERR_ARGUMENT, __VA_ARGS__)
 #define SHOWN(span) pycoll_span_shown(span), (span).chars
 
-/* A decimal number; for a size, perhaps with a binary unit. NaN if it is anything else. */
-static double number(pycoll_span text, bool is_size) {
-    static const char *const units[][2] = {{"", "b"}, {"k", "kib"}, {"m", "mib"}, {"g", "gib"}};
-    char digits[LONGEST_NUMBER + 1] = {0};
-    size_t length = 0;
-    for (; length < text.length && length < LONGEST_NUMBER; length++) {
-        if (!strchr("0123456789.eE+-", text.chars[length]))
-            break;
-        digits[length] = text.chars[length];
-    }
-    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    char *end = digits;
-    double value = plain ? strtod_l(digits, &end, plain) : NAN;
-    if (plain)
-        freelocale(plain);
-    if (end == digits || *end)
-        return NAN;
-
-    pycoll_span unit = pycoll_span_trim((pycoll_span){text.chars + length, text.length - length});
-    for (int power = 0; is_size && power < 4; power++)
-        if (pycoll_span_is(unit, units[power][0]) || pycoll_span_is(unit, units[power][1]))
-            return ldexp(value, 10 * power);
-    return unit.length == 0 ? value : NAN;
-}
-
 static pycoll_status read_number(const key *of, pycoll_span text, double *value) {
-    *value = number(text, of->kind != REAL);
+    *value = (of->kind == REAL ? pycoll_read_number : pycoll_read_bytes)(text.chars, text.length);
     if (!(*value >= of->least && *value <= of->most) ||
         (of->kind != REAL && *value != floor(*value)))
         return refuse("%s is '%.*s'. Write a %s from %.10g to %.10g, without separators.", of->name,
@@ -105,7 +80,7 @@ static pycoll_status read_value(const key *of, pycoll_span text, pycoll_machine 
     if (of->kind == SIZES)
         return read_sizes(of, text, field);
     if (of->kind == VERSION)
-        return number(text, false) == PYCOLL_PROFILE_VERSION
+        return pycoll_read_number(text.chars, text.length) == PYCOLL_PROFILE_VERSION
                    ? PYCOLL_OK
                    : refuse("the version is '%.*s', and this pycoll reads version %d. Upgrade "
                             "pycoll, or run `pycoll tune` again.",

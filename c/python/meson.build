@@ -2,6 +2,7 @@
 bound_headers = files(
     '../include/pycoll.h',
     '../support/report.h',
+    '../support/units.h',
     '../kernels/kernels.h',
     '../topology/topology.h',
     '../topology/embedding.h',

@@ -1,1 +1,1 @@
-core_sources += files('report.c')
+core_sources += files('report.c', 'units.c')

@@ -26,10 +26,10 @@ class Sweep:
         collective: str,
         dtype: str,
         algorithms: Sequence[Any],
-        topology: str | None,
+        settings: dict[str, Any],
     ) -> None:
         self.comm, self.collective, self.dtype = comm, collective, dtype
-        self.groups = {name: Group(comm, topology, algorithm=name) for name in algorithms}
+        self.groups = {name: Group(comm, algorithm=name, **settings) for name in algorithms}
 
     def describe(self) -> dict[str, Any]:
         topology = next(iter(self.groups.values())).topology

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 
@@ -27,9 +28,18 @@ COMMANDS = {
 }
 
 
+def _version(words: Sequence[str]) -> str:
+    if words and words[0] in COMMANDS:
+        return ""  # finding it reads many files, which thousands of ranks should not do
+    from importlib.metadata import version
+
+    return f"pycoll {version('pycoll')}"
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="pycoll")
+    parser.add_argument("--version", action="version", version=_version(words))
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
@@ -42,5 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (Error, ValueError, OSError) as error:
         if getattr(module, "RUNS_USER_CODE", False):
             raise
+        if isinstance(error, BrokenPipeError):  # as under `| head`; flushing would fail again
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 1
         print(f"pycoll {words[0]}: {error}", file=sys.stderr)
         return 1

@@ -4,44 +4,102 @@ from __future__ import annotations
 
 import argparse
 import json
+import math
+import os
 import re
-from fractions import Fraction
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any, TypeVar
 
 from pycoll._errors import Error
+from pycoll._native import lib
 from pycoll._output import figure_class
 
-_SIZE = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*(?:([kmgt])(ib?|b)?|b)?", re.IGNORECASE | re.ASCII)
+_Item = TypeVar("_Item")
 _PLOT_FORMATS = ("png", "svg", "pdf")
+
+
+def _read(reader: Any, text: str) -> float:
+    """NaN if `reader`, one of those in c/support/units.h, does not take the text."""
+    # Text copied from a page may hold no-break spaces.
+    encoded = os.fsencode(" ".join(text.split()))
+    return float(reader(encoded, len(encoded)))
+
+
+def number(text: str) -> float:
+    """NaN for anything but a plain number."""
+    return _read(lib.pycoll_read_number, text)
 
 
 def size(text: str) -> int:
     """An argparse type for bytes. `4k` and `4KiB` are 4,096, and `4kB` is 4,000."""
-    match = _SIZE.fullmatch(text.strip())
-    if match is None:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a size. Write 64MiB, 4k or 1048576.")
-    number, prefix, suffix = match.groups("")
-    base = 1000 if suffix.lower() == "b" else 1024
-    nbytes = Fraction(number) * base ** ("kmgt".index(prefix.lower()) + 1 if prefix else 0)
-    if nbytes.denominator != 1:
+    nbytes = _read(lib.pycoll_read_bytes, text)
+    if math.isnan(nbytes):
         raise argparse.ArgumentTypeError(
-            f"{text!r} is not a whole number of bytes. Write {round(nbytes)}."
+            f"{text!r} is not a size of whole bytes below 2^60. Write 64MiB, 1.5GB, 4k or 1048576."
         )
-    if nbytes >= 2**60:
-        raise argparse.ArgumentTypeError(f"{text!r} is too large. Sizes must be below 2^60 bytes.")
     return int(nbytes)
 
 
-def sizes(text: str) -> list[int]:
-    """An argparse type for sizes separated by commas."""
-    return [size(item) for item in text.split(",")]
+def duration(text: str) -> float:
+    """An argparse type for seconds. It needs a unit, as schedulers read `90` in different ways."""
+    seconds = _read(lib.pycoll_read_seconds, text)
+    if not (seconds > 0 and math.isnan(number(text))):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a time with a unit. Write 45s, 90m, 1h30m, 30d or 1:30:00."
+        )
+    return seconds
+
+
+def timeout(text: str) -> float:
+    """As `duration`, but a number alone is seconds, and `inf` is no limit."""
+    if text.strip().lower() in ("inf", "infinity"):
+        return math.inf
+    return number(text) if number(text) > 0 else duration(text)
+
+
+def whole_number(text: str, least: int = 0) -> int:
+    """An argparse type for counts that fit a C int."""
+    value = number(text)
+    # In much of the world, 1.000 is a thousand.
+    if not (least <= value < 2**31 and value.is_integer()) or re.search(r"\.\d{3}\s*$", text):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a whole number from {least} to {2**31 - 1}, in plain digits."
+        )
+    return int(value)
 
 
 def positive_int(text: str) -> int:
-    """An argparse type for counts that fit a C int."""
-    if not (text.isascii() and text.isdigit() and 0 < int(text) < 2**31):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to {2**31 - 1}.")
-    return int(text)
+    return whole_number(text, 1)
+
+
+def one_of(choices: Iterable[str]) -> Callable[[str], str]:
+    """An argparse type for a name, in any case, and with `-` for `_`."""
+    names = {name.replace("-", "_").lower(): name for name in choices}
+
+    def read(text: str) -> str:
+        name = names.get(text.strip().replace("-", "_").lower())
+        if name is None:
+            raise argparse.ArgumentTypeError(f"{text!r} is not one of {', '.join(names.values())}.")
+        return name
+
+    return read
+
+
+def list_of(read: Callable[[str], _Item]) -> Callable[[str], list[_Item]]:
+    """An argparse type for items with commas between. One that repeats counts once."""
+
+    def read_all(text: str) -> list[_Item]:
+        if re.search(r"\d,0\d\d", text):
+            raise argparse.ArgumentTypeError(
+                f"commas separate the items of {text!r}. Write thousands without one."
+            )
+        return list(dict.fromkeys(read(item) for item in text.strip().rstrip(",").split(",")))
+
+    return read_all
+
+
+sizes = list_of(size)
 
 
 def add_json_argument(parser: argparse.ArgumentParser) -> None:

@@ -8,15 +8,8 @@ import sys
 from pycoll import _mpi
 from pycoll._tools.bench import output
 from pycoll._tools.cli import _common
+from pycoll._tools.cli.settings import add_settings, group_arguments, read_settings
 from pycoll._tools.plan.planner import ALGORITHMS, COLLECTIVES, DTYPES
-
-
-def _algorithms(text: str) -> list[str]:
-    names = list(dict.fromkeys(name.strip() for name in text.split(",")))
-    for name in names:
-        if name not in ALGORITHMS:
-            raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(ALGORITHMS)}.")
-    return names
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,13 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=DTYPES, default="float32", metavar="DTYPE", help="default: float32")
     add(
         "--algorithm",
-        type=_algorithms,
+        type=_common.list_of(_common.one_of(ALGORITHMS)),
         default=["auto"],
         help=f"one or more of {','.join(ALGORITHMS)} (default: auto)",
     )
-    add("--topology", help="as PYCOLL_TOPOLOGY, which is the default")
     add("--warmup", type=_common.positive_int, help="untimed calls (default: up to 20)")
     add("--iterations", type=_common.positive_int, help="calls in a round (default: 10 ms worth)")
+    add_settings(parser, "bench")
     _common.add_plot_argument(parser, "time and bandwidth against size", "bench.png")
     _common.add_json_argument(parser)
 
@@ -50,7 +43,8 @@ def run(args: argparse.Namespace) -> int:
 
     from pycoll._tools.bench.sweep import Sweep
 
-    sweep = Sweep(MPI.COMM_WORLD, args.collective, args.dtype, args.algorithm, args.topology)
+    settings = group_arguments(read_settings(args, "bench"))
+    sweep = Sweep(MPI.COMM_WORLD, args.collective, args.dtype, args.algorithm, settings)
     speaks = MPI.COMM_WORLD.rank == 0
     report = sweep.describe()
     results = report["results"] = []

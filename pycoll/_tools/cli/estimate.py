@@ -10,7 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from pycoll._errors import Error
-from pycoll._tools.cli._common import add_json_argument, add_plot_argument, positive_int, print_json
+from pycoll._tools.cli._common import (
+    add_json_argument,
+    add_plot_argument,
+    duration,
+    positive_int,
+    print_json,
+)
 from pycoll._tools.estimate import arguments, plot, report
 from pycoll._tools.estimate.layout import STRATEGIES
 from pycoll._tools.estimate.machines import Machine, Peak, load_machines, probed_machine
@@ -23,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the run").add_argument
     add("--tokens", "--train-tokens", type=arguments.amount, help="in all, as 380e9 or 380B")
     add("--global-batch-size", type=arguments.size, metavar="N", help="samples in a step")
-    add("--deadline", type=arguments.duration, default=math.inf, help="as 72h or 30d")
+    add("--deadline", type=duration, default=math.inf, help="as 72h or 30d")
     add("--budget", type=arguments.amount, default=math.inf, help="in the machines' unit of cost")
     add = parser.add_argument_group("the machines").add_argument
     add("--machines", action="append", metavar="FILE", help="a CSV list, or `fugaku`; may repeat")

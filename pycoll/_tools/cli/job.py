@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import math
 import sys
 
 from pycoll._output import write_atomically
-from pycoll._tools.job import SCHEDULERS, Job, parse_time_limit
+from pycoll._tools.cli._common import duration
+from pycoll._tools.job import SCHEDULERS, Job
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shape", required=True, help="a number of nodes; on Fugaku also 4x6x16[:torus]")
     add("--ranks-per-node", type=int, default=1, metavar="N")
     add("--threads", type=int, metavar="N", help="per rank (default: 1; on Fugaku, all cores)")
-    add("--time", default="1h", help="limit, as 1:30:00, 90m or 1h30m (default: 1h)")
+    add("--time", type=duration, default="1h", help="limit, as 1:30:00, 90m or 1h30m (default: 1h)")
     add("--name", default="pycoll", help="of the job")
     add("--account", help="the account to charge; on Fugaku, the project group")
     add("--queue", help="the queue, partition or resource group")
@@ -31,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     job = Job(
         command=args.program[1:] if args.program[:1] == ["--"] else args.program,
         shape=args.shape,
-        time_limit_s=parse_time_limit(args.time),
+        time_limit_s=math.ceil(args.time),
         ranks_per_node=args.ranks_per_node,
         threads=args.threads,
         name=args.name,

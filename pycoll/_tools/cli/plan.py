@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import os
 
 from pycoll._tools.cli import _common
+from pycoll._tools.cli.settings import add_settings, read_settings
 from pycoll._tools.cost import Profile
 from pycoll._tools.plan import drawing, report
 from pycoll._tools.plan.planner import DTYPES, Call, Placement, Planner, bytes_per_count
@@ -13,15 +13,7 @@ from pycoll._tools.plan.planner import DTYPES, Call, Placement, Planner, bytes_p
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    topology = os.environ.get("PYCOLL_TOPOLOGY") or None
-    add(
-        "--topology",
-        default=topology,
-        required=topology is None,
-        help="4x6x16, 3x5:mesh, tofu:2x2x2x2x3x2, switch or a file (default: $PYCOLL_TOPOLOGY)",
-    )
     add("--bytes", type=_common.size, required=True, help="the larger buffer's size, such as 64MiB")
-    add("--algorithm", choices=["auto", "ring", "torus", "swing"], default="auto")
     add(
         "--collective",
         choices=["allreduce", "reduce_scatter", "allgather", "broadcast", "reduce"],
@@ -29,18 +21,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--dtype", choices=DTYPES, default="float32", metavar="DTYPE", help="default: float32")
     add("--ranks", type=_common.positive_int, help="default: as many as the topology has")
-    add("--aggregators", type=_common.positive_int, default=0, help="further ranks that only add")
-    add(
-        "--profile",
-        default=os.environ.get("PYCOLL_PROFILE") or None,
-        help="a file from `pycoll tune` (default: $PYCOLL_PROFILE, else Fugaku's figures)",
-    )
     add("--edges", action="store_true", help="list every pair of ranks that carries data")
+    add_settings(parser, "plan")
     _common.add_plot_argument(parser, "the rings on the nodes", "plan.png")
     _common.add_json_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    vars(args).update(read_settings(args, "plan"))
     if args.aggregators and (args.collective, args.algorithm) != ("allreduce", "auto"):
         raise ValueError(
             f"aggregators serve only allreduce with algorithm auto, not {args.collective} with "
@@ -50,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("a switch has no size of its own. Add --ranks.")
     profile = Profile() if args.profile is None else Profile.load(args.profile)
     placement = Placement(args.topology, args.ranks)
-    planner = Planner(placement, profile.machine, aggregators=args.aggregators)
+    planner = Planner(placement, profile.machine, aggregators=args.aggregators or 0)
     count = -(-args.bytes // bytes_per_count(args.collective, args.dtype, placement.ranks))
     call = Call(count, args.collective, args.dtype, algorithm=args.algorithm)
     schedule = planner.select(call)

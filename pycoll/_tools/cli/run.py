@@ -4,23 +4,14 @@ from __future__ import annotations
 
 import argparse
 
+from pycoll._tools.cli.settings import add_settings, read_settings
+
 RUNS_USER_CODE = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.allow_abbrev = False
-    parser.add_argument("--topology", help="such as 4x6x16, 3x5:mesh or a coordinate file")
-    parser.add_argument("--algorithm", help="auto, ring, torus, swing or mpi")
-    parser.add_argument(
-        "--timeout", type=float, metavar="SECONDS", help="how long a call may make no progress"
-    )
-    parser.add_argument("--profile", metavar="FILE", help="a machine profile from `pycoll tune`")
-    parser.add_argument(
-        "--aggregators",
-        type=int,
-        metavar="N",
-        help="the last N ranks add gradients for the others, and do not run the script",
-    )
+    add_settings(parser, "run")
     parser.add_argument(
         "-m", dest="is_module", action="store_true", help="SCRIPT is a module, as in `python -m`"
     )
@@ -37,5 +28,4 @@ def run(args: argparse.Namespace) -> int:
     problem = check_target(words, args.is_module)
     if problem:
         args.usage_error(problem)
-    names = ("topology", "algorithm", "timeout", "profile", "aggregators")
-    return run_script(words, args.is_module, {name: getattr(args, name) for name in names})
+    return run_script(words, args.is_module, read_settings(args, "run"))

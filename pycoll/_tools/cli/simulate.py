@@ -8,19 +8,16 @@ from typing import Any
 
 from pycoll._output import format_bytes, format_seconds, format_table
 from pycoll._tools.cli import _common
+from pycoll._tools.cli.settings import add_settings, read_settings
 from pycoll._tools.simulate import COLLECTIVES, PEERS, Call, Simulation
-from pycoll._tools.simulate.launch import ALGORITHMS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--topology", required=True, help="4x4x4, 3x5:mesh, tofu:2x2x2x2x3x2, switch or a file")
     add("--bytes", required=True, type=_common.size, help="the size of the whole float32 vector")
     add("--collective", choices=COLLECTIVES, default="allreduce")
     add("--calls", type=_common.positive_int, default=1, metavar="N", help="start N calls together")
-    add("--algorithm", choices=ALGORITHMS, default="auto", help="pycoll's (default: auto)")
     add("--network-only", action="store_true", help="charge the links alone")
-    add("--profile", metavar="FILE", help="charge this machine's costs, not Fugaku's")
     add("--ranks", type=_common.positive_int, help="default: one on each node")
     add("--groups", metavar="FILE", help="run in several groups at once: one's ranks on each line")
     add(
@@ -30,10 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="all, none, or some of ompi, mpich and, for allreduce, ring, rabenseifner and "
         "recursive_doubling (default: ompi,mpich)",
     )
+    add_settings(parser, "simulate")
     _common.add_json_argument(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    vars(args).update(read_settings(args, "simulate"))
     simulation = Simulation(
         args.topology, ranks=args.ranks, network_only=args.network_only, profile=args.profile
     )

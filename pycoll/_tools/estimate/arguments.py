@@ -6,7 +6,7 @@ import argparse
 import re
 from pathlib import Path
 
-from pycoll._tools.cli._common import positive_int
+from pycoll._tools.cli._common import list_of, number, positive_int
 from pycoll._tools.estimate import model
 from pycoll._tools.estimate.shapes import ITEM_BYTES
 
@@ -20,9 +20,7 @@ _CHOICES = {
     "--normalization": ("LayerNorm", "RMSNorm"),
     "--position-embedding-type": ("learned_absolute", "rope"),
 }
-_NUMBER = r"((?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?)\s*"
 _MAGNITUDES = {"": 1.0, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12}
-_SECONDS = {"s": 1.0, "min": 60.0, "m": 60.0, "h": 3600.0, "d": 86400.0, "w": 604800.0}
 
 
 def add_model_arguments(parser: argparse.ArgumentParser) -> None:
@@ -55,19 +53,15 @@ def read_model(args: argparse.Namespace) -> model.Transformer | model.OwnModel:
 def size(text: str) -> int:
     if positive_int(text) > model.MAX_SIZE:
         raise argparse.ArgumentTypeError(f"{text} is above the limit of {model.MAX_SIZE}.")
-    return int(text)
+    return positive_int(text)
 
 
 def sizes(text: str) -> list[int]:
-    return sorted({size(item.strip()) for item in text.split(",")})
+    return sorted(list_of(size)(text))
 
 
 def amount(text: str) -> float:
     return _with_unit(text, _MAGNITUDES, "380e9, 380B or 1.5T")
-
-
-def duration(text: str) -> float:
-    return _with_unit(text, _SECONDS, "90min, 72h or 30d")
 
 
 def share(text: str) -> float:
@@ -78,14 +72,14 @@ def share(text: str) -> float:
 
 
 def _probability(text: str) -> float:
-    if not re.fullmatch(_NUMBER, text) or float(text) >= 1:
+    if not 0 <= number(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to below 1.")
-    return float(text)
+    return number(text)
 
 
 def _with_unit(text: str, units: dict[str, float], examples: str) -> float:
-    match = re.fullmatch(_NUMBER + r"(\D*)", text.strip().lower())
-    value = float(match[1]) * units.get(match[2], 0) if match else 0
+    digits, unit = re.split(r"(?=[^\d.]*$)", text.strip().lower(), maxsplit=1)
+    value = number(digits) * units.get(unit.strip(), 0)
     if not 1e-9 <= value <= 1e21:
         raise argparse.ArgumentTypeError(f"cannot use {text!r}. Write it like {examples}.")
     return value

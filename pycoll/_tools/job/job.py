@@ -53,6 +53,8 @@ class Job:
         ):
             if count is not None and count < 1:
                 raise ValueError(f"{option} {count}: pass 1 or more")
+        if self.time_limit_s < 60:
+            raise ValueError(f"--time {self.clock}: pass a minute or more")
         for assignment in self.environment:
             if not _ASSIGNMENT.match(assignment):
                 raise ValueError(f"--env {assignment!r}: write NAME=VALUE")
@@ -72,18 +74,6 @@ class Job:
     def clock(self) -> str:
         minutes, seconds = divmod(self.time_limit_s, 60)
         return f"{minutes // 60:02}:{minutes % 60:02}:{seconds:02}"
-
-
-def parse_time_limit(text: str) -> int:
-    """Seconds from `1:30:00`, `90m` or `1h30m`. Schedulers disagree on `90` and `1:30`."""
-    clock = re.fullmatch(r"()([0-9]+):([0-5][0-9]):([0-5][0-9])", text)
-    units = re.fullmatch(r"(?:([0-9]+)d)?(?:([0-9]+)h)?(?:([0-9]+)m(?:in)?)?(?:([0-9]+)s)?", text)
-    match = clock or units
-    parts = match.groups() if match else ()
-    seconds = sum(int(part or 0) * unit for part, unit in zip(parts, (86400, 3600, 60, 1)))
-    if seconds < 60:
-        raise ValueError(f"--time {text!r}: pass a minute or more, as 1:30:00, 90m or 1h30m")
-    return seconds
 
 
 def quote(word: str) -> str:

@@ -20,7 +20,6 @@ from pycoll._tools.simulate.network import Network, links_alone, message_setting
 from pycoll._tools.tune.profile import format_profile
 
 COLLECTIVES = ("allreduce", "reduce_scatter", "allgather", "broadcast", "reduce")
-ALGORITHMS = ("auto", "ring", "torus", "swing")
 ELEMENT_BYTES = 4
 MAX_BYTES = (1 << 31) - ELEMENT_BYTES  # SimGrid keeps some sizes in an int
 CHECKED_BYTES = 128 << 20  # on all ranks together; larger runs move no data
