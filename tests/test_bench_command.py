@@ -34,12 +34,14 @@ def run(comm, capsys, *words):
         ("gather", "uint64"),
         ("scatter", "bfloat16"),
         ("alltoall", "float64"),
+        ("pingpong", "float16"),
     ],
 )
-def test_bench_checks_and_times_both_libraries(comm, capsys, collective, dtype):
+@pytest.mark.parametrize("form", [[], ["--nonblocking"]], ids=["blocking", "nonblocking"])
+def test_bench_checks_and_times_both_libraries(comm, capsys, collective, dtype, form):
     options = ["--collective", collective, "--dtype", dtype, "--topology", "3", "--sizes", "9600"]
 
-    code, report = run(comm, capsys, "bench", *options, *QUICK)
+    code, report = run(comm, capsys, "bench", *options, *form, "--warmup", "3", "--iterations", "1")
 
     (result,) = report["results"]
     assert (code, report["nodes"], result["bytes"], result["wrong"]) == (0, 3, 9600, 0)
@@ -48,6 +50,32 @@ def test_bench_checks_and_times_both_libraries(comm, capsys, collective, dtype):
     else:
         assert result["mpi_wrong"] == 0
         assert result["speedup"] == pytest.approx(result["mpi_seconds"] / result["seconds"])
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("name", ["barrier", "ibarrier"])
+def test_bench_times_the_form_of_barrier_that_it_names(comm, capsys, monkeypatch, name):
+    calls, barrier = [], getattr(pycoll, name)
+    monkeypatch.setattr(pycoll, name, lambda group: calls.append(name) or barrier(group))
+    form = ["--nonblocking"] * (name == "ibarrier")
+
+    code, report = run(comm, capsys, "bench", "--collective", "barrier", *form, *QUICK)
+
+    (result,) = report["results"]
+    assert (code, result["bytes"], result["wrong"]) == (0, 0, None)
+    assert calls and result["speedup"] > 0
+
+
+@pytest.mark.ranks(2)
+def test_bench_notices_a_pong_that_never_lands(comm, capsys, monkeypatch):
+    def lossy(group, arr, source, recv=pycoll.recv):
+        recv(group, arr if group.rank else arr.copy(), source)
+
+    monkeypatch.setattr(pycoll, "recv", lossy)
+
+    code, report = run(comm, capsys, "bench", "--collective", "pingpong", "--sizes", "64", *QUICK)
+
+    assert (code, report["results"][0]["mpi_wrong"]) == (1, 0)
 
 
 @pytest.mark.ranks(3)

@@ -7,7 +7,7 @@ from typing import Any
 
 from pycoll._output import format_bytes, new_figure, save_figure
 
-_WIDTHS = (12, 12, 10, 12, 8, 8, 7, 14, 8, 7, 9)
+_WIDTHS = (12, 11, 10, 11, 7, 7, 7, 11, 7, 7, 9)
 _NAMES = ("size", "count", "algorithm", *("time", "algbw", "busbw", "#wrong"))
 _UNITS = ("(B)", "(elements)", "", "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(GB/s)", "", "")
 
@@ -17,7 +17,11 @@ def _line(cells: tuple[object, ...], lead: str = " ") -> str:
 
 
 def _title(report: dict[str, Any]) -> str:
-    return "{collective} of {dtype} on {topology}, ranks: {ranks}, nodes: {nodes}".format(**report)
+    what = "non-blocking " * report["nonblocking"] + {
+        "barrier": "barrier",
+        "pingpong": "ping-pong of {dtype}, one way between ranks 0 and 1,",
+    }.get(report["collective"], "{collective} of {dtype}")
+    return f"{what} on {{topology}}, ranks: {{ranks}}, nodes: {{nodes}}".format(**report)
 
 
 def header(report: dict[str, Any]) -> str:
@@ -41,7 +45,7 @@ def row(result: dict[str, Any]) -> str:
             cell("seconds", 1e6),
             cell("algorithm_bytes_per_s", 1e-9),
             cell("bus_bytes_per_s", 1e-9),
-            result["wrong"],
+            "-" if result["wrong"] is None else result["wrong"],
             cell("mpi_seconds", 1e6),
             cell("mpi_bus_bytes_per_s", 1e-9),
             "-" if result["mpi_wrong"] is None else result["mpi_wrong"],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -27,7 +28,13 @@ class Sweep:
         dtype: str,
         algorithms: Sequence[Any],
         settings: dict[str, Any],
+        nonblocking: bool,
     ) -> None:
+        if collective == "pingpong" and comm.size < 2:
+            raise ValueError("ping-pong needs two ranks. Start it with `mpiexec -n 2`.")
+        if dtype == "bfloat16":
+            importlib.import_module("ml_dtypes")  # which teaches NumPy the name
+        self.nonblocking = nonblocking
         self.comm, self.collective, self.dtype = comm, collective, dtype
         self.groups = {name: Group(comm, algorithm=name, **settings) for name in algorithms}
 
@@ -36,6 +43,7 @@ class Sweep:
         return {
             "version": VERSION,
             "collective": self.collective,
+            "nonblocking": self.nonblocking,
             "dtype": self.dtype,
             "ranks": self.comm.size,
             "nodes": lib.pycoll_topology_nodes(topology._handle),
@@ -62,9 +70,12 @@ class Sweep:
         for count in dict.fromkeys(-(-size // unit_bytes) for size in sizes):
             nbytes = count * unit_bytes
             case = self._case(count, nbytes)
-            calls = {name: case.with_pycoll(group) for name, group in self.groups.items()}
-            if (mpi_call := case.with_mpi()) is not None:
-                calls[_PEER] = mpi_call
+            calls = {
+                name: case.with_pycoll(group, self.nonblocking)
+                for name, group in self.groups.items()
+            }
+            if mpi_calls := case.with_mpi(self.nonblocking):
+                calls[_PEER] = mpi_calls
             timings = compare(case, calls, warmup, iterations)
             peer = timings.pop(_PEER, None)
             for algorithm, timing in timings.items():

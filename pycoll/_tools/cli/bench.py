@@ -11,16 +11,25 @@ from pycoll._tools.cli import _common
 from pycoll._tools.cli.settings import add_settings, group_arguments, read_settings
 from pycoll._tools.plan.planner import ALGORITHMS, COLLECTIVES, DTYPES
 
+_CASES = list(dict.fromkeys([*COLLECTIVES, "barrier", "pingpong"]))
+_SIZES = [8, *(4**power for power in range(3, 14))]
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
         "--sizes",
         type=_common.sizes,
-        default=[8, *(4**power for power in range(3, 14))],
         help="of the larger buffer, such as 8,4k,16MiB (default: 8 B to 64 MiB)",
     )
-    add("--collective", choices=COLLECTIVES, default="allreduce")
+    add(
+        "--collective",
+        type=_common.one_of(_CASES),
+        default="allreduce",
+        metavar="NAME",
+        help=f"one of {', '.join(_CASES)} (default: allreduce)",
+    )
+    add("--nonblocking", action="store_true", help="start each call, and then wait for it")
     add("--dtype", choices=DTYPES, default="float32", metavar="DTYPE", help="default: float32")
     add(
         "--algorithm",
@@ -36,7 +45,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    if 0 in args.sizes:
+    sizes = args.sizes or _SIZES
+    if args.collective == "barrier":
+        if args.sizes or args.plot:
+            raise ValueError("a barrier has no size. Drop --sizes and --plot.")
+        sizes = [0]
+    elif 0 in sizes:
         raise ValueError("a size of 0 moves nothing. Give sizes of 1 byte or more.")
     _mpi.start()
     from mpi4py import MPI
@@ -44,7 +58,9 @@ def run(args: argparse.Namespace) -> int:
     from pycoll._tools.bench.sweep import Sweep
 
     settings = group_arguments(read_settings(args, "bench"))
-    sweep = Sweep(MPI.COMM_WORLD, args.collective, args.dtype, args.algorithm, settings)
+    sweep = Sweep(
+        MPI.COMM_WORLD, args.collective, args.dtype, args.algorithm, settings, args.nonblocking
+    )
     speaks = MPI.COMM_WORLD.rank == 0
     report = sweep.describe()
     results = report["results"] = []
@@ -55,7 +71,7 @@ def run(args: argparse.Namespace) -> int:
     table = sys.stderr if args.json else sys.stdout
     if speaks:
         print(output.header(report), file=table, flush=True)
-    for result in sweep.run(args.sizes, args.warmup, args.iterations):
+    for result in sweep.run(sizes, args.warmup, args.iterations):
         results.append(result)
         if speaks:
             print(output.row(result), file=table, flush=True)
@@ -66,7 +82,8 @@ def run(args: argparse.Namespace) -> int:
         verdict = (
             f"WRONG RESULTS from {' and '.join(culprits)}" if culprits else "All results right"
         )
-        print(f"# {verdict}", file=table, flush=True)
+        if args.collective != "barrier":
+            print(f"# {verdict}", file=table, flush=True)
         if args.json:
             _common.print_json(report)
         if args.plot:
