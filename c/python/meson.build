@@ -4,6 +4,8 @@ bound_headers = files(
     '../support/report.h',
     '../support/units.h',
     '../kernels/kernels.h',
+    '../topology/network.h',
+    '../topology/structures.h',
     '../topology/topology.h',
     '../topology/embedding.h',
     '../plan/call.h',

@@ -1,7 +1,8 @@
 /* The meaning of a coordinate file: its rows checked against each other and made a topology. */
-#include "topology/layout.h"
+#include "topology/topology.h"
 
 #include "support/report.h"
+#include "topology/layout.h"
 #include "topology/table.h"
 
 #include <stdlib.h>

@@ -2,8 +2,9 @@
 #include "topology/embedding.h"
 
 #include "support/report.h"
-#include "topology/graph.h"
 #include "topology/layout.h"
+#include "topology/product.h"
+#include "topology/tree.h"
 
 #include <stdlib.h>
 
@@ -32,25 +33,24 @@ static int lowest_rank(const pycoll_embedding *e, int node) {
     return e->members[e->first_member[node]];
 }
 
-static bool gather_nodes(const pycoll_topology *placed, pycoll_embedding *e) {
+static bool gather_nodes(const pycoll_topology *placed, pycoll_places *nodes, pycoll_embedding *e) {
     size_t ranks = (size_t)e->ranks;
-    e->first_member = calloc(ranks + 1, sizeof(int));
     e->members = calloc(ranks, sizeof(int));
     e->node_of = calloc(ranks, sizeof(int));
     e->local_of = calloc(ranks, sizeof(int));
-    int *number = calloc((size_t)pycoll_place_limit(placed), sizeof *number);
-    if (!e->first_member || !e->members || !e->node_of || !e->local_of || !number) {
-        free(number);
+    if (!e->members || !e->node_of || !e->local_of)
         return false;
-    }
     for (int rank = 0; rank < e->ranks; rank++) {
-        int *known = &number[pycoll_place_of(placed, rank)];
-        if (!*known)
-            *known = ++e->nodes;
-        e->node_of[rank] = *known - 1;
-        e->local_of[rank] = e->first_member[*known]++;
+        e->node_of[rank] = pycoll_places_add(nodes, pycoll_place_of(placed, rank));
+        if (e->node_of[rank] < 0)
+            return false;
     }
-    free(number);
+    e->nodes = nodes->count;
+    e->first_member = calloc((size_t)e->nodes + 1, sizeof(int));
+    if (!e->first_member)
+        return false;
+    for (int rank = 0; rank < e->ranks; rank++)
+        e->local_of[rank] = e->first_member[e->node_of[rank] + 1]++;
     e->fewest_local = e->ranks;
     for (int node = 0; node < e->nodes; node++) {
         int local = e->first_member[node + 1];
@@ -104,56 +104,62 @@ static bool edges_within(const pycoll_graph *graph, const pycoll_grid *grid, int
     return true;
 }
 
+static int ascending(const void *left, const void *right) {
+    return *(const int *)left - *(const int *)right;
+}
+
 /* Number the occupied positions of an axis without gaps, and add them to `place`. The axis stays
- * closed if the way round is no longer than `hops`; else it opens at its widest gap. */
-static bool squeeze_axis(const pycoll_graph *graph, int axis, int hops, pycoll_network *view,
-                         int *place) {
+ * closed if the way round is no longer than `hops`; else it opens at its widest gap. `occupied` has
+ * room for a position for each node. */
+static void squeeze_axis(const pycoll_graph *graph, int axis, int hops, int *occupied,
+                         pycoll_network *view, int *place) {
     const pycoll_network *network = graph->network;
-    int extent = network->extent[axis];
-    int *number = calloc((size_t)extent, sizeof *number);
-    if (!number)
-        return false;
     int at[PYCOLL_MAX_AXES];
-    int last = 0;
     for (int node = 0; node < graph->nodes; node++) {
         pycoll_network_coordinates(network, graph->place[node], at);
-        number[at[axis]] = 1;
-        last = at[axis] > last ? at[axis] : last;
+        occupied[node] = at[axis];
     }
-    int origin = 0;
-    int widest = 0;
-    for (int i = 0, previous = last - extent; network->wrap[axis] && i < extent; i++)
-        if (number[i]) {
-            if (i - previous > widest) {
-                widest = i - previous;
-                origin = i;
-            }
-            previous = i;
+    qsort(occupied, (size_t)graph->nodes, sizeof *occupied, ascending);
+    int count = 1, origin = 0;
+    int widest = occupied[0] + network->extent[axis] - occupied[graph->nodes - 1];
+    for (int i = 1; i < graph->nodes; i++) {
+        int gap = occupied[i] - occupied[count - 1];
+        if (network->wrap[axis] && gap > widest) {
+            widest = gap;
+            origin = count;
         }
-    int count = 0;
-    for (int i = 0; i < extent; i++)
-        if (number[(origin + i) % extent])
-            number[(origin + i) % extent] = count++;
+        if (gap > 0)
+            occupied[count++] = occupied[i];
+    }
     view->extent[axis] = count;
     view->wrap[axis] = network->wrap[axis] && count > 2 && widest <= hops;
     for (int node = 0; node < graph->nodes; node++) {
         pycoll_network_coordinates(network, graph->place[node], at);
-        place[node] = place[node] * count + number[at[axis]];
+        const int *found = bsearch(&at[axis], occupied, (size_t)count, sizeof *found, ascending);
+        place[node] = place[node] * count + ((int)(found - occupied) - origin + count) % count;
     }
-    free(number);
-    return true;
+}
+
+static bool squeeze(const pycoll_graph *graph, int hops, pycoll_network *view,
+                    pycoll_places *squeezed) {
+    int *place = calloc(2 * (size_t)graph->nodes, sizeof *place);
+    bool ok = place;
+    for (int axis = view->axes - 1; ok && axis >= 0; axis--)
+        squeeze_axis(graph, axis, hops, place + graph->nodes, view, place);
+    for (int node = 0; ok && node < graph->nodes; node++)
+        ok = pycoll_places_add(squeezed, place[node]) >= 0;
+    free(place);
+    return ok;
 }
 
 /* A group that takes every other plane of a torus is a torus once the empty planes are gone. */
-static bool find_squeezed_grids(const pycoll_graph *graph, bool unfolded, int *place,
-                                pycoll_embedding *e) {
+static bool find_squeezed_grids(const pycoll_graph *graph, bool unfolded, pycoll_embedding *e) {
     pycoll_network view = *graph->network;
-    for (int node = 0; node < e->nodes; node++)
-        place[node] = 0;
-    for (int axis = view.axes - 1; axis >= 0; axis--)
-        if (!squeeze_axis(graph, axis, e->gap.hops, &view, place))
-            return false;
-    if (!pycoll_find_grids(&view, place, e->nodes, unfolded, &e->ring, &e->torus))
+    pycoll_places squeezed = {0};
+    bool ok = squeeze(graph, e->gap.hops, &view, &squeezed) &&
+              pycoll_find_grids(&view, &squeezed, unfolded, &e->ring, &e->torus);
+    pycoll_places_free(&squeezed);
+    if (!ok)
         return false;
     if (!edges_within(graph, &e->ring, e->gap.hops))
         free_grid(&e->ring);
@@ -163,8 +169,8 @@ static bool find_squeezed_grids(const pycoll_graph *graph, bool unfolded, int *p
     return !e->ring.axes || make_row(e->ring.axis[0], e->ring.node_at, &e->torus);
 }
 
-/* `spare` has room for a place for each node. */
-static bool embed_graph(const pycoll_graph *graph, bool unfolded, int *spare, pycoll_embedding *e) {
+static bool embed_graph(const pycoll_graph *graph, const pycoll_places *nodes, bool unfolded,
+                        pycoll_embedding *e) {
     pycoll_edge longest;
     if (!pycoll_span_tree(graph, &e->tree, &longest))
         return false;
@@ -178,21 +184,15 @@ static bool embed_graph(const pycoll_graph *graph, bool unfolded, int *spare, py
     if (e->nodes == 1)
         return true;
     if (e->gap.hops > 1)
-        return find_squeezed_grids(graph, unfolded, spare, e);
-    return pycoll_find_grids(graph->network, graph->place, e->nodes, unfolded, &e->ring, &e->torus);
+        return find_squeezed_grids(graph, unfolded, e);
+    return pycoll_find_grids(graph->network, nodes, unfolded, &e->ring, &e->torus);
 }
 
-static bool embed_on_network(const pycoll_topology *placed, bool unfolded, pycoll_embedding *e) {
-    int *place = calloc(2 * (size_t)e->ranks, sizeof *place);
-    if (!place)
-        return false;
-    for (int node = 0; node < e->nodes; node++)
-        place[node] = pycoll_place_of(placed, lowest_rank(e, node));
+static bool embed_on_network(const pycoll_network *network, const pycoll_places *nodes,
+                             bool unfolded, pycoll_embedding *e) {
     pycoll_graph graph;
-    bool ok = pycoll_graph_init(&graph, &placed->network, place, e->nodes) &&
-              embed_graph(&graph, unfolded, place + e->nodes, e);
+    bool ok = pycoll_graph_init(&graph, network, nodes) && embed_graph(&graph, nodes, unfolded, e);
     pycoll_graph_free(&graph);
-    free(place);
     return ok;
 }
 
@@ -207,8 +207,12 @@ static pycoll_status embed(const pycoll_topology *placed, bool unfolded,
     e->ranks = placed->ranks;
     e->on_switch = pycoll_topology_is_switch(placed);
     e->interfaces = pycoll_network_interfaces(&placed->network);
-    if (!gather_nodes(placed, e) ||
-        !(e->on_switch ? embed_on_switch(e) : embed_on_network(placed, unfolded, e))) {
+    pycoll_places nodes = {0};
+    bool ok = gather_nodes(placed, &nodes, e) &&
+              (e->on_switch ? embed_on_switch(e)
+                            : embed_on_network(&placed->network, &nodes, unfolded, e));
+    pycoll_places_free(&nodes);
+    if (!ok) {
         pycoll_embedding_free(e);
         return pycoll_out_of_memory("a group's rings");
     }

@@ -4,6 +4,9 @@
 
 #include "topology/network.h"
 
+typedef struct pycoll_topology pycoll_topology;
+
+/* One allocation holds a topology, its places and its name. */
 struct pycoll_topology {
     pycoll_network network;
     pycoll_network logical; /* no axes unless known besides the physical network */
@@ -24,11 +27,6 @@ pycoll_status pycoll_check_ranks(int ranks);
 
 static inline int pycoll_place_of(const pycoll_topology *topology, int rank) {
     return topology->place ? topology->place[rank] : rank;
-}
-
-/* A bound on the places of a topology's ranks. */
-static inline int pycoll_place_limit(const pycoll_topology *topology) {
-    return topology->network.axes ? pycoll_network_places(&topology->network) : topology->ranks;
 }
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "support/report.h"
 
+#include <stdint.h>
 #include <stdlib.h>
 
 const pycoll_network pycoll_fugaku = {

@@ -2,9 +2,18 @@
 #ifndef PYCOLL_NETWORK_H
 #define PYCOLL_NETWORK_H
 
-#include "topology/topology.h"
+#include "pycoll.h"
 
+enum { PYCOLL_MAX_AXES = 6, PYCOLL_MAX_RANKS = 1 << 24 };
 enum { PYCOLL_MAX_LINKS = 2 * PYCOLL_MAX_AXES, PYCOLL_TOFU_INTERFACES = 6 };
+
+/* The nodes and links of a mesh or torus. Axes from `axes` on have extent 1. */
+typedef struct {
+    int axes; /* 0 for a switch */
+    int extent[PYCOLL_MAX_AXES];
+    bool wrap[PYCOLL_MAX_AXES]; /* never on an axis shorter than 3, where it adds no link */
+    bool tofu;                  /* the axes are X, Y, Z, a, b, c, and a node has six interfaces */
+} pycoll_network;
 
 extern const pycoll_network pycoll_fugaku;
 extern const pycoll_network pycoll_switch;

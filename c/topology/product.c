@@ -9,8 +9,11 @@
  *
  * Logical coordinates would add nothing: opposite sides of a one-hop square run along the same
  * physical axis, so a one-hop logical torus is always such a product. */
-#include "topology/graph.h"
+#include "topology/product.h"
 
+#include "topology/tour.h"
+
+#include <stdint.h>
 #include <stdlib.h>
 
 enum { AXIS_SETS = 1 << PYCOLL_MAX_AXES };
@@ -19,12 +22,12 @@ typedef unsigned axis_set;
 
 typedef struct {
     const pycoll_network *network;
+    const pycoll_places *all;
     int nodes;
-    const int *place;
     bool unfolded;
     int (*term)[PYCOLL_MAX_AXES]; /* by node: what each coordinate adds to its place */
-    bool *seen;                   /* by place; all false between uses */
-    int *positions;               /* the result of project() */
+    pycoll_places positions;      /* the result of project() */
+    bool out_of_memory;
     axis_set varying;
     axis_set prime[PYCOLL_MAX_AXES]; /* the smallest factor that holds each varying axis */
     pycoll_tour tour[AXIS_SETS];
@@ -55,18 +58,14 @@ static bool is_single(axis_set axes) {
 
 /* List the distinct positions of the nodes on `axes`, in node order, and return their number. */
 static int project(factoring *f, axis_set axes) {
-    int count = 0;
+    pycoll_places_free(&f->positions);
     for (int node = 0; node < f->nodes; node++) {
         int position = 0;
         for (int axis = 0; axis < PYCOLL_MAX_AXES; axis++)
             position += holds(axes, axis) ? f->term[node][axis] : 0;
-        if (!f->seen[position])
-            f->positions[count++] = position;
-        f->seen[position] = true;
+        f->out_of_memory |= pycoll_places_add(&f->positions, position) < 0;
     }
-    for (int i = 0; i < count; i++)
-        f->seen[f->positions[i]] = false;
-    return count;
+    return f->positions.count;
 }
 
 static void find_primes(factoring *f) {
@@ -83,7 +82,7 @@ static void find_primes(factoring *f) {
         if ((axes & ~f->varying) || axes > rest)
             continue;
         int count = project(f, axes);
-        if (f->nodes % count == 0 && project(f, rest) == f->nodes / count)
+        if (count > 0 && f->nodes % count == 0 && project(f, rest) == f->nodes / count)
             for (int axis = 0; axis < PYCOLL_MAX_AXES; axis++)
                 f->prime[axis] &= holds(axes, axis) ? axes : rest;
     }
@@ -114,8 +113,10 @@ static void keep_better(pycoll_tour *tour, pycoll_tour found) {
 }
 
 /* Take `place` as it stands if it is a tour, as the rank order of Fugaku's folded axes is. */
-static bool try_order(const pycoll_network *network, const int *place, int count,
+static bool try_order(const pycoll_network *network, const pycoll_places *nodes,
                       pycoll_tour *tour) {
+    const int *place = nodes->place;
+    int count = nodes->count;
     if (count < 2)
         return true;
     for (int i = 1; i < count; i++)
@@ -157,12 +158,11 @@ static bool try_fold(const pycoll_tour *rows, const pycoll_tour *columns, pycoll
     return true;
 }
 
-static bool try_search(const pycoll_network *network, const int *place, int count,
+static bool try_search(const pycoll_network *network, const pycoll_places *nodes,
                        pycoll_tour *tour) {
     pycoll_graph graph;
     pycoll_tour found = {0};
-    bool ok =
-        pycoll_graph_init(&graph, network, place, count) && pycoll_search_tour(&graph, &found);
+    bool ok = pycoll_graph_init(&graph, network, nodes) && pycoll_search_tour(&graph, &found);
     pycoll_graph_free(&graph);
     keep_better(tour, found);
     return ok;
@@ -178,9 +178,9 @@ static bool find_tour(factoring *f, axis_set axes) {
         if (tour->closed || is_box(f, axes)) /* for a box, folding finds all there is */
             return true;
     }
-    int count = project(f, axes);
-    return try_order(f->network, f->positions, count, tour) &&
-           (tour->closed || try_search(f->network, f->positions, count, tour));
+    project(f, axes);
+    return !f->out_of_memory && try_order(f->network, &f->positions, tour) &&
+           (tour->closed || try_search(f->network, &f->positions, tour));
 }
 
 /* An allreduce can keep every link of a line or cycle busy both ways, so its time goes inversely
@@ -219,8 +219,7 @@ static void divide(const factoring *f, axis_set rest, division so_far, division 
     }
 }
 
-static bool lay_out(const factoring *f, const division *chosen, const int *index,
-                    pycoll_grid *grid) {
+static bool lay_out(const factoring *f, const division *chosen, pycoll_grid *grid) {
     if (!chosen->count)
         return true;
     int *cells = grid->node_at = calloc((size_t)f->nodes, sizeof(int));
@@ -238,15 +237,15 @@ static bool lay_out(const factoring *f, const division *chosen, const int *index
         filled *= tour->length;
     }
     for (int cell = 0; cell < f->nodes; cell++) {
-        grid->node_at[cell] = index[cells[cell]] - 1;
+        grid->node_at[cell] = pycoll_places_find(f->all, cells[cell]);
         grid->cell_of[grid->node_at[cell]] = cell;
     }
     return true;
 }
 
-static bool find_grids(factoring *f, const int *index, pycoll_grid *ring, pycoll_grid *torus) {
+static bool find_grids(factoring *f, pycoll_grid *ring, pycoll_grid *torus) {
     for (int node = 0; node < f->nodes; node++) {
-        pycoll_network_coordinates(f->network, f->place[node], f->term[node]);
+        pycoll_network_coordinates(f->network, f->all->place[node], f->term[node]);
         for (int axis = 0, stride = 1; axis < PYCOLL_MAX_AXES; axis++) {
             f->term[node][axis] *= stride;
             stride *= f->network->extent[axis];
@@ -254,7 +253,8 @@ static bool find_grids(factoring *f, const int *index, pycoll_grid *ring, pycoll
     }
     find_primes(f);
     /* The user's rank order comes first, since it keeps neighbouring blocks of data together. */
-    if (!try_order(f->network, f->positions, project(f, f->varying), &f->tour[f->varying]))
+    project(f, f->varying);
+    if (f->out_of_memory || !try_order(f->network, &f->positions, &f->tour[f->varying]))
         return false;
     for (axis_set axes = 1; axes <= f->varying; axes++)
         if (is_factor(f, axes) && !f->tour[axes].closed && !find_tour(f, axes))
@@ -263,22 +263,17 @@ static bool find_grids(factoring *f, const int *index, pycoll_grid *ring, pycoll
     division whole = {.count = f->tour[f->varying].length > 0, .factor = {f->varying}};
     division best = {0};
     divide(f, f->varying, best, &best);
-    return lay_out(f, &whole, index, ring) && lay_out(f, &best, index, torus);
+    return lay_out(f, &whole, ring) && lay_out(f, &best, torus);
 }
 
-bool pycoll_find_grids(const pycoll_network *network, const int *place, int nodes, bool unfolded,
+bool pycoll_find_grids(const pycoll_network *network, const pycoll_places *nodes, bool unfolded,
                        pycoll_grid *ring, pycoll_grid *torus) {
-    factoring f = {.network = network, .nodes = nodes, .place = place, .unfolded = unfolded};
-    f.term = calloc((size_t)nodes, sizeof *f.term);
-    f.seen = calloc((size_t)pycoll_network_places(network), sizeof *f.seen);
-    f.positions = calloc((size_t)nodes, sizeof *f.positions);
-    int *index = pycoll_index_places(network, place, nodes);
-    bool ok = f.term && f.seen && f.positions && index && find_grids(&f, index, ring, torus);
+    factoring f = {.network = network, .all = nodes, .nodes = nodes->count, .unfolded = unfolded};
+    f.term = calloc((size_t)f.nodes, sizeof *f.term);
+    bool ok = f.term && find_grids(&f, ring, torus);
     for (axis_set axes = 0; axes < AXIS_SETS; axes++)
         free(f.tour[axes].place);
-    free(index);
-    free(f.positions);
-    free(f.seen);
+    pycoll_places_free(&f.positions);
     free(f.term);
     return ok;
 }

@@ -1,8 +1,9 @@
 /* Topologies written as text: "4x6x16", "3x5:mesh", "tofu:2x2x2x2x3x2", "switch" or a path. */
-#include "topology/layout.h"
+#include "topology/topology.h"
 
 #include "support/report.h"
 #include "topology/fields.h"
+#include "topology/layout.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -1,49 +1,14 @@
 /* Making, comparing and querying topologies. */
-#include "topology/layout.h"
+#include "topology/topology.h"
 
 #include "support/report.h"
+#include "topology/layout.h"
+#include "topology/places.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-pycoll_status pycoll_check_ranks(int ranks) {
-    if (ranks >= 1 && ranks <= PYCOLL_MAX_RANKS)
-        return PYCOLL_OK;
-    return pycoll_fail(PYCOLL_ERR_TOPOLOGY, "cannot place %d ranks. Use 1 to the limit of %d.",
-                       ranks, PYCOLL_MAX_RANKS);
-}
-
-pycoll_status pycoll_topology_new(const pycoll_network *network, const pycoll_network *logical,
-                                  int ranks, const char *name, pycoll_topology **topology) {
-    pycoll_topology *made = calloc(1, sizeof *made);
-    if (!made)
-        return pycoll_out_of_memory("a topology");
-    made->network = *network;
-    made->ranks = ranks || !network->axes ? ranks : pycoll_network_places(network);
-    made->stretches = ranks == 0;
-    size_t name_bytes = strlen(name) + 1;
-    made->name = malloc(name_bytes);
-    if (ranks)
-        made->place = calloc((size_t)ranks, sizeof(int));
-    if (ranks && logical) {
-        made->logical = *logical;
-        made->logical_place = calloc((size_t)ranks, sizeof(int));
-    }
-    if (!made->name || (ranks && (!made->place || (logical && !made->logical_place)))) {
-        pycoll_topology_free(made);
-        return pycoll_out_of_memory("a topology");
-    }
-    memcpy(made->name, name, name_bytes);
-    *topology = made;
-    return PYCOLL_OK;
-}
-
 void pycoll_topology_free(pycoll_topology *topology) {
-    if (!topology)
-        return;
-    free(topology->place);
-    free(topology->logical_place);
-    free(topology->name);
     free(topology);
 }
 
@@ -63,27 +28,24 @@ static pycoll_status check_fit(const pycoll_topology *topology, int size) {
 }
 
 /* Number a switch's nodes by their lowest ranks, so that equal layouts have equal places. */
-static pycoll_status renumber_hosts(pycoll_topology *placed, int limit) {
-    int *number = calloc((size_t)limit, sizeof *number);
-    if (!number)
-        return pycoll_out_of_memory("a topology");
-    for (int rank = 0, nodes = 0; rank < placed->ranks; rank++) {
-        int *known = &number[placed->place[rank]];
-        if (!*known)
-            *known = ++nodes;
-        placed->place[rank] = *known - 1;
+static bool renumber_hosts(pycoll_topology *placed) {
+    pycoll_places hosts = {0};
+    bool ok = true;
+    for (int rank = 0; ok && rank < placed->ranks; rank++) {
+        placed->place[rank] = pycoll_places_add(&hosts, placed->place[rank]);
+        ok = placed->place[rank] >= 0;
     }
-    free(number);
-    return PYCOLL_OK;
+    pycoll_places_free(&hosts);
+    return ok;
 }
 
-static pycoll_status finish_placing(pycoll_topology *made, int limit, pycoll_topology **placed) {
-    pycoll_status status = made->network.axes ? PYCOLL_OK : renumber_hosts(made, limit);
-    if (status == PYCOLL_OK)
-        *placed = made;
-    else
+static pycoll_status finish_placing(pycoll_topology *made, pycoll_topology **placed) {
+    if (pycoll_topology_is_switch(made) && !renumber_hosts(made)) {
         pycoll_topology_free(made);
-    return status;
+        return pycoll_out_of_memory("a topology");
+    }
+    *placed = made;
+    return PYCOLL_OK;
 }
 
 pycoll_status pycoll_topology_select(const pycoll_topology *topology, int size, const int *members,
@@ -113,7 +75,7 @@ pycoll_status pycoll_topology_select(const pycoll_topology *topology, int size, 
         if (made->logical_place)
             made->logical_place[rank] = topology->logical_place[member / per_node];
     }
-    return finish_placing(made, size, placed);
+    return finish_placing(made, placed);
 }
 
 typedef struct {
@@ -148,7 +110,7 @@ pycoll_status pycoll_topology_from_hosts(const uint64_t *hosts, int count,
         made->place[sorted[i].rank] = node;
     }
     free(sorted);
-    return finish_placing(made, count, placed);
+    return finish_placing(made, placed);
 }
 
 static uint64_t mix(uint64_t hash, int value) {
@@ -208,15 +170,12 @@ int pycoll_topology_ranks(const pycoll_topology *topology) {
 int pycoll_topology_nodes(const pycoll_topology *topology) {
     if (!topology->place)
         return topology->ranks;
-    bool *taken = calloc((size_t)pycoll_place_limit(topology), sizeof *taken);
-    if (!taken)
-        return -1;
-    int nodes = 0;
-    for (int rank = 0; rank < topology->ranks; rank++) {
-        nodes += !taken[topology->place[rank]];
-        taken[topology->place[rank]] = true;
-    }
-    free(taken);
+    pycoll_places taken = {0};
+    bool ok = true;
+    for (int rank = 0; ok && rank < topology->ranks; rank++)
+        ok = pycoll_places_add(&taken, topology->place[rank]) >= 0;
+    int nodes = ok ? taken.count : -1;
+    pycoll_places_free(&taken);
     return nodes;
 }
 

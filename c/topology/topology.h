@@ -2,19 +2,9 @@
 #ifndef PYCOLL_TOPOLOGY_H
 #define PYCOLL_TOPOLOGY_H
 
-#include "pycoll.h"
+#include "topology/network.h"
 
 #include <stdint.h>
-
-enum { PYCOLL_MAX_AXES = 6, PYCOLL_MAX_RANKS = 1 << 24 };
-
-/* The nodes and links of a mesh or torus. Axes from `axes` on have extent 1. */
-typedef struct {
-    int axes; /* 0 for a switch */
-    int extent[PYCOLL_MAX_AXES];
-    bool wrap[PYCOLL_MAX_AXES]; /* never on an axis shorter than 3, where it adds no link */
-    bool tofu;                  /* the axes are X, Y, Z, a, b, c, and a node has six interfaces */
-} pycoll_network;
 
 /* Immutable. A shape such as "4x4" fits any multiple of its node count, and so does a file that
  * names each node once. A *placed* topology, as pycoll_topology_select() and

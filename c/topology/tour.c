@@ -4,9 +4,10 @@
  * stuck, its end is linked to an earlier node and the part between is reversed, which gives a new
  * end (Posa's rotation). Rotations steer the end towards a node not yet visited, and at last
  * towards the start. The random choices are seeded, so all ranks find the same tour. */
-#include "topology/graph.h"
+#include "topology/tour.h"
 
 #include <limits.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 

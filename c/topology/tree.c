@@ -2,9 +2,10 @@
  *
  * Each connected part is grown breadth first. Parts are then joined by the shortest edges that
  * there are, and the whole is hung from its centre. */
-#include "topology/graph.h"
+#include "topology/tree.h"
 
 #include <limits.h>
+#include <stdint.h>
 #include <stdlib.h>
 
 // NOLINTBEGIN(clang-analyzer-security.ArrayBound): it cannot know that neighbours are nodes
@@ -21,182 +22,198 @@ typedef struct {
     int *part;   /* by node: a union-find link, or NONE before it is reached */
     int *queue;
     pycoll_edge longest;
-} forest;
+} growth;
 
-static void add_edge(forest *f, int a, int b, int hops) {
-    f->degree[a]++;
-    f->degree[b]++;
-    f->others[a] ^= b;
-    f->others[b] ^= a;
-    if (hops > f->longest.hops)
-        f->longest = (pycoll_edge){hops, {a < b ? a : b, a < b ? b : a}};
+static void add_edge(growth *g, int a, int b, int hops) {
+    g->degree[a]++;
+    g->degree[b]++;
+    g->others[a] ^= b;
+    g->others[b] ^= a;
+    if (hops > g->longest.hops)
+        g->longest = (pycoll_edge){hops, {a < b ? a : b, a < b ? b : a}};
 }
 
-/* The node nearest to the middle of the set. On a torus any node would do as well. */
-static int middle_node(const pycoll_graph *graph) {
-    int64_t sum[PYCOLL_MAX_AXES] = {0};
-    int at[PYCOLL_MAX_AXES];
-    int first[PYCOLL_MAX_AXES];
-    const pycoll_network *network = graph->network;
-    pycoll_network_coordinates(network, graph->place[0], first);
-    for (int node = 0; node < graph->nodes; node++) {
-        pycoll_network_coordinates(network, graph->place[node], at);
-        for (int axis = 0; axis < PYCOLL_MAX_AXES; axis++) {
-            int extent = network->extent[axis];
-            int ahead = at[axis] - first[axis];
-            if (network->wrap[axis] && 2 * abs(ahead) > extent) /* across the seam */
-                at[axis] += ahead > 0 ? -extent : extent;
-            sum[axis] += at[axis] + extent;
-        }
-    }
-    for (int axis = 0; axis < PYCOLL_MAX_AXES; axis++)
-        at[axis] = (int)((sum[axis] + graph->nodes / 2) / graph->nodes % network->extent[axis]);
-    int middle = pycoll_network_place(network, at);
-    int best = 0;
-    for (int node = 0, fewest = INT_MAX; node < graph->nodes && fewest > 0; node++) {
-        int hops = pycoll_network_hops(network, graph->place[node], middle);
-        if (hops < fewest) {
-            fewest = hops;
-            best = node;
-        }
-    }
-    return best;
-}
-
-static int free_neighbour(const forest *f, int node) {
-    for (int link = f->graph->first[node]; link < f->graph->first[node + 1]; link++)
-        if (f->part[f->graph->neighbours[link]] == NONE)
-            return f->graph->neighbours[link];
+static int free_neighbour(const growth *g, int node) {
+    for (int link = g->graph->first[node]; link < g->graph->first[node + 1]; link++)
+        if (g->part[g->graph->neighbours[link]] == NONE)
+            return g->graph->neighbours[link];
     return NONE;
 }
 
 /* The nodes of a level take children in turns, which spreads the additions. A node exceeds its
  * interfaces only for a neighbour that nobody else could take. */
-static void grow_part(forest *f, int root) {
+static void grow_part(growth *g, int root) {
     int reached = 1;
-    f->queue[0] = f->part[root] = root;
-    f->parts++;
+    g->queue[0] = g->part[root] = root;
+    g->parts++;
     bool refused = true;
-    for (int most = f->interfaces; refused; most++) {
+    for (int most = g->interfaces; refused; most++) {
         refused = false;
         for (int level = 0, end = reached; level < end; level = end, end = reached)
             for (int before = 0; before < reached;) {
                 before = reached;
                 for (int i = level; i < end; i++) {
-                    int node = f->queue[i];
-                    int child = free_neighbour(f, node);
-                    refused |= child != NONE && f->degree[node] >= most;
-                    if (child == NONE || f->degree[node] >= most)
+                    int node = g->queue[i];
+                    int child = free_neighbour(g, node);
+                    refused |= child != NONE && g->degree[node] >= most;
+                    if (child == NONE || g->degree[node] >= most)
                         continue;
-                    f->part[child] = root;
-                    f->queue[reached++] = child;
-                    add_edge(f, node, child, 1);
+                    g->part[child] = root;
+                    g->queue[reached++] = child;
+                    add_edge(g, node, child, 1);
                 }
             }
     }
 }
 
-static int part_of(forest *f, int node) {
-    while (f->part[node] != node)
-        node = f->part[node] = f->part[f->part[node]];
+static int part_of(growth *g, int node) {
+    while (g->part[node] != node)
+        node = g->part[node] = g->part[g->part[node]];
     return node;
 }
 
-static int hops_between(const forest *f, int a, int b) {
-    return pycoll_network_hops(f->graph->network, f->graph->place[a], f->graph->place[b]);
+static int hops_between(const growth *g, int a, int b) {
+    return pycoll_network_hops(g->graph->network, g->graph->place[a], g->graph->place[b]);
 }
 
 /* `node`, unless it is full; then the node of its part that has room and is nearest to `other`. */
-static int with_room(forest *f, int node, int other) {
-    if (f->degree[node] < PYCOLL_MAX_CHILDREN)
+static int with_room(growth *g, int node, int other) {
+    if (g->degree[node] < PYCOLL_MAX_CHILDREN)
         return node;
-    int part = part_of(f, node);
-    for (int next = 0, fewest = INT_MAX; next < f->graph->nodes; next++)
-        if (f->degree[next] < PYCOLL_MAX_CHILDREN && part_of(f, next) == part &&
-            hops_between(f, next, other) < fewest) {
-            fewest = hops_between(f, next, other);
+    int part = part_of(g, node);
+    for (int next = 0, fewest = INT_MAX; next < g->graph->nodes; next++)
+        if (g->degree[next] < PYCOLL_MAX_CHILDREN && part_of(g, next) == part &&
+            hops_between(g, next, other) < fewest) {
+            fewest = hops_between(g, next, other);
             node = next;
         }
     return node;
 }
 
+static void join(growth *g, int a, int b) {
+    a = with_room(g, a, b);
+    b = with_room(g, b, a);
+    add_edge(g, a, b, hops_between(g, a, b));
+    g->part[part_of(g, b)] = part_of(g, a);
+    g->parts--;
+}
+
 /* Waves that spread from all nodes at once through the empty places of the network. Where two meet,
  * their sources are joined. They meet in order of distance, so this is Kruskal's algorithm. */
 typedef struct {
-    int *source; /* by place: one more than the nearest node, or 0 */
-    int *queue;  /* of places */
-    int level, end, reached;
+    pycoll_places reached;
+    int *source;    /* by the number of a place that was reached: the nearest node */
+    int level, end; /* the numbers of the wave fronts */
 } waves;
 
-static void join_where_waves_meet(forest *f, const waves *w, int most_edges) {
-    for (int i = w->level; i < w->end && f->parts > 1; i++) {
+static void join_where_waves_meet(growth *g, const waves *w, int most_edges) {
+    for (int i = w->level; i < w->end && g->parts > 1; i++) {
         int around[PYCOLL_MAX_LINKS];
-        int count = pycoll_network_neighbours(f->graph->network, w->queue[i], around);
+        int count = pycoll_network_neighbours(g->graph->network, w->reached.place[i], around);
         for (int k = 0; k < count; k++) {
-            int a = w->source[w->queue[i]] - 1;
-            int b = w->source[around[k]] - 1;
-            if (b == NONE || f->degree[a] >= most_edges || f->degree[b] >= most_edges ||
-                part_of(f, a) == part_of(f, b))
+            int met = pycoll_places_find(&w->reached, around[k]);
+            if (met < 0)
                 continue;
-            a = with_room(f, a, b);
-            b = with_room(f, b, a);
-            add_edge(f, a, b, hops_between(f, a, b));
-            f->part[part_of(f, b)] = part_of(f, a);
-            f->parts--;
+            int a = w->source[i], b = w->source[met];
+            if (g->degree[a] < most_edges && g->degree[b] < most_edges &&
+                part_of(g, a) != part_of(g, b))
+                join(g, a, b);
         }
     }
 }
 
-static void spread(const pycoll_network *network, waves *w) {
+static bool spread(const pycoll_network *network, waves *w) {
+    size_t room = (size_t)w->end + (size_t)(w->end - w->level) * PYCOLL_MAX_LINKS;
+    int *source = realloc(w->source, room * sizeof *source);
+    if (!source)
+        return false;
+    w->source = source;
     for (int i = w->level; i < w->end; i++) {
         int around[PYCOLL_MAX_LINKS];
-        int count = pycoll_network_neighbours(network, w->queue[i], around);
-        for (int k = 0; k < count; k++)
-            if (!w->source[around[k]]) {
-                w->source[around[k]] = w->source[w->queue[i]];
-                w->queue[w->reached++] = around[k];
-            }
+        int count = pycoll_network_neighbours(network, w->reached.place[i], around);
+        for (int k = 0; k < count; k++) {
+            int known = w->reached.count, number = pycoll_places_add(&w->reached, around[k]);
+            if (number < 0)
+                return false;
+            if (number == known)
+                source[number] = source[i];
+        }
     }
+    return true;
 }
 
-static bool join_parts(forest *f) {
-    const pycoll_graph *graph = f->graph;
-    waves w = {.end = graph->nodes, .reached = graph->nodes};
-    w.source = pycoll_index_places(graph->network, graph->place, graph->nodes);
-    w.queue = calloc((size_t)pycoll_network_places(graph->network), sizeof(int));
-    bool allocated = w.source && w.queue;
-    for (int node = 0; allocated && node < graph->nodes; node++)
-        w.queue[node] = graph->place[node];
-    for (; allocated && f->parts > 1; w.level = w.end, w.end = w.reached)
-        for (int half = 0; half < 2; half++) { /* odd distances, then even ones */
-            if (half)
-                spread(graph->network, &w);
-            join_where_waves_meet(f, &w, f->interfaces);
-            join_where_waves_meet(f, &w, INT_MAX);
+/* Stops once comparing all pairs of nodes would be cheaper, as it is for a few that are far apart.
+ * A place costs about as much as 32 pairs. */
+static bool join_near_parts(growth *g) {
+    const pycoll_graph *graph = g->graph;
+    int64_t most_places = (int64_t)graph->nodes * graph->nodes / 32;
+    waves w = {.source = calloc((size_t)graph->nodes, sizeof(int)), .end = graph->nodes};
+    bool ok = w.source;
+    for (int node = 0; ok && node < graph->nodes; node++) {
+        w.source[node] = node;
+        ok = pycoll_places_add(&w.reached, graph->place[node]) >= 0;
+    }
+    for (; ok && g->parts > 1 && w.end <= most_places; w.level = w.end, w.end = w.reached.count)
+        for (int half = 0; ok && half < 2; half++) { /* odd distances, then even ones */
+            join_where_waves_meet(g, &w, g->interfaces);
+            join_where_waves_meet(g, &w, INT_MAX);
+            ok = half == 1 || g->parts == 1 || spread(graph->network, &w);
         }
     free(w.source);
-    free(w.queue);
-    return allocated;
+    pycoll_places_free(&w.reached);
+    return ok;
+}
+
+/* Prim's algorithm, in which the nodes of a part are no distance apart. Among equal edges the
+ * earliest node's wins, which keeps the tree shallow. */
+static bool join_far_parts(growth *g) {
+    int nodes = g->graph->nodes, *nearest = g->queue; /* by node: the nearest that is inside */
+    int *hops =
+        malloc((size_t)nodes * sizeof *hops); /* by node: to that one, or NONE once inside */
+    if (!hops)
+        return false;
+    for (int node = 0; node < nodes; node++)
+        hops[node] = INT_MAX;
+    for (int added = pycoll_middle_node(g->graph); g->parts > 1;) {
+        int next = NONE;
+        hops[added] = NONE;
+        for (int node = 0; node < nodes; node++) {
+            if (hops[node] == NONE)
+                continue;
+            int apart = part_of(g, node) == part_of(g, added) ? 0 : hops_between(g, node, added);
+            if (apart < hops[node] ||
+                (apart == hops[node] && g->degree[nearest[node]] >= g->interfaces)) {
+                hops[node] = apart;
+                nearest[node] = added;
+            }
+            next = next == NONE || hops[node] < hops[next] ? node : next;
+        }
+        if (hops[next] > 0)
+            join(g, nearest[next], next);
+        added = next;
+    }
+    free(hops);
+    return true;
 }
 
 /* Peel off leaves until one node is left, which is the centre. */
-static void hang_from_centre(forest *f, pycoll_tree *tree) {
-    int nodes = f->graph->nodes;
-    int *height = f->part;
+static void hang_from_centre(growth *g, pycoll_tree *tree) {
+    int nodes = g->graph->nodes;
+    int *height = g->part;
     int leaves = 0;
     for (int node = 0; node < nodes; node++) {
         height[node] = 0;
         tree->parent[node] = NONE;
-        if (f->degree[node] == 1)
-            f->queue[leaves++] = node;
+        if (g->degree[node] == 1)
+            g->queue[leaves++] = node;
     }
     for (int i = 0; i < nodes - 1; i++) {
-        int leaf = f->queue[i];
-        int parent = tree->parent[leaf] = f->others[leaf];
-        f->others[parent] ^= leaf;
+        int leaf = g->queue[i];
+        int parent = tree->parent[leaf] = g->others[leaf];
+        g->others[parent] ^= leaf;
         tree->height = height[parent] = height[leaf] + 1;
-        if (--f->degree[parent] == 1)
-            f->queue[leaves++] = parent;
+        if (--g->degree[parent] == 1)
+            g->queue[leaves++] = parent;
     }
 }
 
@@ -226,23 +243,23 @@ bool pycoll_span_tree(const pycoll_graph *graph, pycoll_tree *tree, pycoll_edge 
         free(work);
         return false;
     }
-    forest f = {.graph = graph,
+    growth g = {.graph = graph,
                 .interfaces = pycoll_network_interfaces(graph->network),
                 .degree = work,
                 .others = work + nodes,
                 .part = work + 2 * nodes,
                 .queue = work + 3 * nodes};
     for (int node = 0; node < graph->nodes; node++)
-        f.part[node] = NONE;
-    grow_part(&f, middle_node(graph));
+        g.part[node] = NONE;
+    grow_part(&g, pycoll_middle_node(graph));
     for (int node = 0; node < graph->nodes; node++)
-        if (f.part[node] == NONE)
-            grow_part(&f, node);
-    bool joined = f.parts == 1 || join_parts(&f);
+        if (g.part[node] == NONE)
+            grow_part(&g, node);
+    bool joined = g.parts == 1 || (join_near_parts(&g) && join_far_parts(&g));
     if (joined) {
-        hang_from_centre(&f, tree);
+        hang_from_centre(&g, tree);
         list_children(tree, graph->nodes);
-        *longest = f.longest;
+        *longest = g.longest;
     }
     free(work);
     return joined;
