@@ -49,3 +49,14 @@ def test_over_tcp_all_links_carry_eager_messages():
     assert (method_name(schedule), schedule.lanes) == ("torus", 4)
     assert schedule.window > 1
     assert schedule.fragment * 4 / 4 <= machine.eager_bytes  # four bytes each, in four blocks
+
+
+@pytest.mark.parametrize("algorithm", ["mpi", "auto"])
+def test_mpi_never_gets_a_count_that_overflows_its_int(algorithm):
+    planner = Planner(Placement("switch", 4))
+    machine = planner.setup.machine
+    machine.tuned_ranks = machine.tuned_nodes = 4
+    machine.mpi_sizes = 2**64 - 1
+    short, long = (planner.select(Call(n, algorithm=algorithm)) for n in (2**31 - 1, 2**31))
+    assert method_name(short) == "mpi"
+    assert method_name(long) != "mpi"

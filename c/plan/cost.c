@@ -9,6 +9,39 @@
 
 #include <math.h>
 
+pycoll_cost_term *pycoll_add_term(pycoll_costing *costing, int axis, double steps, double bytes) {
+    pycoll_cost_term *term = &costing->terms[costing->count++];
+    *term = (pycoll_cost_term){.axis = axis,
+                               .distributes = true,
+                               .bytes = bytes,
+                               .hops = 1,
+                               .steps = steps,
+                               .rounds = steps,
+                               .sends = 1,
+                               .adds = 1,
+                               .sharing = 1,
+                               .both_ways = 2};
+    return term;
+}
+
+pycoll_cost_term *pycoll_add_pipeline_term(pycoll_costing *costing, int axis, double bytes,
+                                           int depth) {
+    double chunks = ceil(bytes / costing->chunk_bytes);
+    pycoll_cost_term *term = pycoll_add_term(costing, axis, chunks + depth - 1, bytes / chunks);
+    term->rounds = chunks;
+    term->both_ways = 1; /* up and down use opposite links */
+    return term;
+}
+
+double pycoll_mean_hops(const pycoll_embedding *embedding) {
+    double hops = embedding->torus.axes > 0 ? 0 : embedding->tree.height;
+    for (int axis = 0; axis < embedding->torus.axes; axis++) {
+        pycoll_axis row = embedding->torus.axis[axis];
+        hops += row.length / (row.closed ? 4.0 : 3.0);
+    }
+    return embedding->on_switch ? 1 : fmax(1, hops);
+}
+
 /* The seconds that all fragments of all lanes ask for in one term, or in the whole call. */
 typedef struct {
     double chain_s; /* of the slowest lane's slots */
@@ -50,12 +83,24 @@ static double flight_s(const pycoll_machine *machine, const pycoll_cost_term *te
 static void enter_fragments(account *books, int lane, double twins, double fragments, double bytes,
                             double chains_s[][WAYS]) {
     const pycoll_machine *machine = &books->setup->machine;
-    pycoll_cost_term terms[PYCOLL_MAX_COST_TERMS];
-    books->terms =
-        pycoll_cost_terms(books->setup, books->call, books->schedule, lane, bytes, terms);
+    const pycoll_schedule *schedule = books->schedule;
+    const pycoll_grid *grid = pycoll_grid_of(books->setup, schedule);
+    bool staged = pycoll_is_staged(books->setup, books->call, schedule);
+    size_t unit_bytes = pycoll_unit_bytes(books->call, staged ? PYCOLL_STAGE : PYCOLL_IN);
+    pycoll_costing costing = {.setup = books->setup,
+                              .call = books->call,
+                              .schedule = schedule,
+                              .grid = grid,
+                              .lane = lane,
+                              .first_axis = schedule->lane[lane].first_axis,
+                              .opposed = twins > 1,
+                              .bytes = bytes,
+                              .chunk_bytes = (double)(schedule->chunk * unit_bytes)};
+    schedule->entry->cost_terms(&costing);
+    books->terms = costing.count;
 
     for (int at = 0; at < books->terms; at++) {
-        const pycoll_cost_term *term = &terms[at];
+        const pycoll_cost_term *term = &costing.terms[at];
         double message_s = core_s(machine, term->bytes);
         double wire_s = books->leaders * term->bytes / machine->link_bytes_per_s;
         double transit_s = flight_s(machine, term) + term->sharing * wire_s;
@@ -143,8 +188,8 @@ static double in_step_s(const account *books) {
 /* A few slots cannot keep two resources full at once, so near-ties cost extra: the 4-norm. That,
  * and the time that a slot loses queueing behind others, were fitted to the simulator. */
 static double overlapped_s(const account *books) {
-    /* A swinging slot joins another link's queue at every step. */
-    double queueing = books->schedule->method == PYCOLL_BY_SWING_BANDWIDTH ? 1.5 : 1.25;
+
+    double queueing = books->schedule->entry->changes_links ? 1.5 : 1.25;
     double parts[] = {queueing * books->whole.chain_s, books->whole.core_s,
                       network_s(books->setup, &books->whole), books->elsewhere_s};
     double sum = 0;
@@ -156,12 +201,10 @@ static double overlapped_s(const account *books) {
 static double across_nodes_s(const pycoll_setup *setup, const pycoll_call *call,
                              const pycoll_schedule *schedule, bool both_ways) {
     bool reduces = both_ways || pycoll_call_reduces(call);
-    bool one_leader =
-        schedule->method == PYCOLL_BY_AGGREGATORS || schedule->method == PYCOLL_BY_PAIRS;
     account books = {.setup = setup,
                      .call = call,
                      .schedule = schedule,
-                     .leaders = one_leader ? 1 : setup->embedding->fewest_local,
+                     .leaders = pycoll_leaders(setup, schedule),
                      .runs = {reduces, both_ways || !reduces}};
     const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
     int twins = grid && schedule->lanes > grid->axes ? 2 : 1;
@@ -176,7 +219,7 @@ static double across_nodes_s(const pycoll_setup *setup, const pycoll_call *call,
 size_t pycoll_bytes_per_unit(const pycoll_setup *setup, const pycoll_call *call,
                              const pycoll_schedule *schedule) {
     size_t ranks = (size_t)setup->embedding->ranks;
-    if (schedule->method == PYCOLL_BY_PAIRS) /* their one unit is the whole call */
+    if (call->collective > PYCOLL_REDUCE) /* one unit stands for the whole call */
         return ranks * pycoll_units(call);
     bool staged = pycoll_is_staged(setup, call, schedule);
     return (pycoll_has_parts(call) ? ranks : 1) *
@@ -188,24 +231,16 @@ double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
     const pycoll_embedding *embedding = setup->embedding;
     const pycoll_machine *machine = &setup->machine;
     bool staged = pycoll_is_staged(setup, call, schedule);
-    double units = schedule->method == PYCOLL_BY_PAIRS ? 1 : (double)pycoll_units(call);
+    double units = call->collective > PYCOLL_REDUCE ? 1 : (double)pycoll_units(call);
     double bytes = units * (double)pycoll_bytes_per_unit(setup, call, schedule);
     bool both_ways = call->collective == PYCOLL_ALLREDUCE ||
                      (pycoll_has_parts(call) && staged && !pycoll_ends_at_owners(setup, schedule));
     double ways = both_ways ? 2 : 1, slots = schedule->lanes * schedule->window;
     double fragments = ceil(units / slots / (double)schedule->fragment);
-    /* Two ranks on their own empty and fill a tray in one pass, and so get one way for free. */
-    double passes = schedule->method == PYCOLL_BY_NODE && embedding->ranks == 2 ? 1.5 : 1.5 * ways;
     double node_s = 0;
 
-    if (schedule->method == PYCOLL_BY_NODE_AT_ONCE)
-        node_s = fragments * machine->node_latency_s +
-                 bytes * embedding->ranks / machine->node_bytes_per_s;
-    else if (embedding->most_local > 1)
+    if (embedding->most_local > 1)
         node_s =
-            ways * fragments * machine->node_latency_s + passes * bytes / machine->node_bytes_per_s;
-
-    if (embedding->nodes == 1 && schedule->method != PYCOLL_BY_AGGREGATORS)
-        return node_s;
+            ways * (fragments * machine->node_latency_s + 1.5 * bytes / machine->node_bytes_per_s);
     return node_s + across_nodes_s(setup, call, schedule, both_ways);
 }

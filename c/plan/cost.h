@@ -1,22 +1,16 @@
-/* The cost model, and the cut that it prices. */
+/* The cost model, and the terms in which an algorithm states its demands. */
 #ifndef PYCOLL_COST_H
 #define PYCOLL_COST_H
 
-#include "plan/plan.h"
+#include "plan/method.h"
 
-/* Given a schedule's method and number of lanes, fill in the rest: the cheapest cut. */
-void pycoll_cut(const pycoll_setup *setup, const pycoll_call *call, pycoll_schedule *schedule);
-
-/* The most lanes that a schedule's method can keep busy. */
-int pycoll_most_lanes(const pycoll_setup *setup, const pycoll_schedule *schedule);
-
-/* The modelled time of a cut schedule. */
+/* The modelled time of a cut schedule, from its method's terms. */
 double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
                    const pycoll_schedule *schedule);
 
 /* A run of like steps in the reducing of one fragment, as its busiest rank sees them. */
 typedef struct {
-    int axis;
+    int axis;         /* or any other set of links that no other number shares */
     bool distributes; /* an allreduce also runs it backwards */
     bool elsewhere;   /* on other nodes and links than the other terms */
     double bytes;     /* in one message */
@@ -32,10 +26,29 @@ typedef struct {
 
 enum { PYCOLL_MAX_COST_TERMS = 32 };
 
-/* The terms of a fragment of `bytes` on a lane. Returns their number. */
-int pycoll_cost_terms(const pycoll_setup *setup, const pycoll_call *call,
-                      const pycoll_schedule *schedule, int lane, double bytes,
-                      pycoll_cost_term terms[PYCOLL_MAX_COST_TERMS]);
+/* The terms of one leader's share of one fragment on one lane, as its method lists them. */
+struct pycoll_costing {
+    const pycoll_setup *setup;
+    const pycoll_call *call;
+    const pycoll_schedule *schedule;
+    const pycoll_grid *grid;
+    int lane, first_axis;
+    bool opposed; /* every lane has a twin in the other direction */
+    double bytes; /* what is left of the share */
+    double chunk_bytes;
+    int count;
+    pycoll_cost_term terms[PYCOLL_MAX_COST_TERMS];
+};
+
+/* Append `steps` steps of one message each, to a neighbour. */
+pycoll_cost_term *pycoll_add_term(pycoll_costing *costing, int axis, double steps, double bytes);
+
+/* Append a pipeline that carries `bytes`, a chunk at a time, over `depth` links in a row. */
+pycoll_cost_term *pycoll_add_pipeline_term(pycoll_costing *costing, int axis, double bytes,
+                                           int depth);
+
+/* The mean distance between two nodes of the job. */
+double pycoll_mean_hops(const pycoll_embedding *embedding);
 
 /* The bytes that one unit of a lane's range stands for on the network. */
 size_t pycoll_bytes_per_unit(const pycoll_setup *setup, const pycoll_call *call,

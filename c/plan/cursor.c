@@ -1,5 +1,7 @@
 /* Walking a slot's fragments, phases and steps, and the room that those need. */
-#include "plan/phase.h"
+#include "plan/cursor.h"
+
+#include "plan/program.h"
 
 /* An order holds a fragment's number within its lane, and below that the steps taken in the
  * fragment. */
@@ -40,6 +42,17 @@ pycoll_range pycoll_cursor_take_fragment(pycoll_cursor *cursor) {
         (pycoll_range){fragment.begin + fragment.count, cursor->rest.count - fragment.count};
     cursor->next_fragment = cursor->fragment;
     return fragment;
+}
+
+void pycoll_build_fragment(pycoll_cursor *cursor, pycoll_range fragment) {
+    const pycoll_method_entry *entry = cursor->plan->schedule->entry;
+    pycoll_builder builder = {.cursor = cursor,
+                              .plan = cursor->plan,
+                              .range = {0, fragment.count},
+                              .in = {PYCOLL_IN, fragment.begin},
+                              .out = {PYCOLL_OUT, fragment.begin}};
+    cursor->phases = 0;
+    (entry->program ? entry->program : pycoll_build_routed)(&builder);
 }
 
 static bool next_fragment(pycoll_cursor *cursor) {
@@ -101,9 +114,4 @@ pycoll_scratch pycoll_plan_scratch(const pycoll_plan *plan) {
                                phase->inbox * pycoll_unit_bytes(&plan->call, phase->from));
     }
     return scratch;
-}
-
-int pycoll_step_capacity(const pycoll_setup *setup) {
-    int capacity = 16 + setup->embedding->most_local + setup->aggregators;
-    return setup->aggregators > 0 ? capacity + setup->embedding->nodes : capacity;
 }

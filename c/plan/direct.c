@@ -1,7 +1,4 @@
-/* Everyone in a row talks to everyone: within a node, on a short axis, and with aggregators.
- * Each rank sends n bytes to reduce and receives n as they distribute. Operands go in the row's
- * order. */
-#include "plan/phase.h"
+#include "plan/direct.h"
 
 static void send_to_row(const pycoll_phase *phase, pycoll_step *step, pycoll_range range,
                         size_t posted_at) {
@@ -33,8 +30,6 @@ static void distribute_from_owners(const pycoll_phase *phase, size_t index, pyco
     }
 }
 
-/* The owners, from position `first_owner` on, each finish one part. Past the row's end they are
- * aggregators, which have no data of their own. */
 void pycoll_build_direct(pycoll_builder *builder, pycoll_row row, int owners, int first_owner) {
     const pycoll_plan *plan = builder->plan;
     pycoll_range range = builder->range, kept = {range.begin, 0};
@@ -66,8 +61,6 @@ static void swap_with_row(const pycoll_phase *phase, size_t index, pycoll_step *
                                 phase->range, 0, false);
 }
 
-/* One step, in which every rank reduces everything. Within a node, the range must fit a mailbox
- * buffer. */
 void pycoll_build_all_at_once(pycoll_builder *builder, pycoll_row row) {
     pycoll_phase *phase = pycoll_add_phase(builder, swap_with_row, builder->range);
     phase->row = row;

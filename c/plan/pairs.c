@@ -1,6 +1,17 @@
-/* Gather, scatter and alltoall: each part goes straight to its receiver, by whatever route the
- * network takes. A few partners at a time, so that no rank is swamped. */
+/* Gather, scatter and alltoall by pairwise exchange: each part goes straight to its receiver, by
+ * whatever route the network takes.
+ *
+ *     shift s:  rank r - s  ->  rank r  ->  rank r + s
+ *
+ * A step takes a few shifts, so that no rank is swamped: (p - 1)/8 latencies, and each part once.
+ */
+#include "plan/cost.h"
+#include "plan/cut.h"
 #include "plan/phase.h"
+
+#include <math.h>
+
+enum { PARTNERS_AT_ONCE = 8 };
 
 /* The part of `buffer` that goes to, or comes from, `peer`. */
 static pycoll_range part_for(const pycoll_plan *plan, pycoll_buffer buffer, int peer) {
@@ -21,9 +32,9 @@ static void swap_parts(const pycoll_phase *phase, size_t index, pycoll_step *ste
     const pycoll_plan *plan = phase->plan;
     int ranks = plan->setup->embedding->ranks;
     size_t pieces = phase->as.parts.piece, piece = index % pieces;
-    int first = (int)(index / pieces) * PYCOLL_PARTNERS_AT_ONCE;
+    int first = (int)(index / pieces) * PARTNERS_AT_ONCE;
 
-    for (int shift = first; shift < ranks && shift < first + PYCOLL_PARTNERS_AT_ONCE; shift++) {
+    for (int shift = first; shift < ranks && shift < first + PARTNERS_AT_ONCE; shift++) {
         int to = (plan->rank + shift) % ranks, from = (plan->rank + ranks - shift) % ranks;
         pycoll_range given =
             pycoll_piece(part_for(plan, PYCOLL_IN, to), PYCOLL_MAX_MESSAGE_BYTES, piece);
@@ -35,7 +46,7 @@ static void swap_parts(const pycoll_phase *phase, size_t index, pycoll_step *ste
     }
 }
 
-void pycoll_build_pairs(pycoll_builder *builder) {
+static void program(pycoll_builder *builder) {
     const pycoll_plan *plan = builder->plan;
     int ranks = plan->setup->embedding->ranks;
     size_t largest = 0;
@@ -45,5 +56,38 @@ void pycoll_build_pairs(pycoll_builder *builder) {
 
     pycoll_phase *phase = pycoll_add_phase(builder, swap_parts, builder->range);
     phase->as.parts.piece = pycoll_ceil_div(largest, PYCOLL_MAX_MESSAGE_BYTES);
-    phase->steps = phase->as.parts.piece * pycoll_ceil_div((size_t)ranks, PYCOLL_PARTNERS_AT_ONCE);
+    phase->steps = phase->as.parts.piece * pycoll_ceil_div((size_t)ranks, PARTNERS_AT_ONCE);
+    pycoll_wire(phase, PYCOLL_COPY, builder->in, builder->out);
 }
+
+static void cost_terms(pycoll_costing *costing) {
+    const pycoll_embedding *embedding = costing->setup->embedding;
+    double others = embedding->ranks - 1, steps = ceil(others / PARTNERS_AT_ONCE);
+    if (embedding->nodes == 1)
+        return;
+    pycoll_cost_term *term = pycoll_add_term(costing, 0, steps, costing->bytes / embedding->ranks);
+    term->sends = others / steps;
+    term->hops = pycoll_mean_hops(embedding);
+    term->sharing = term->sends / embedding->interfaces *
+                    (costing->call->collective == PYCOLL_ALLTOALL ? term->hops : 1);
+}
+
+/* Uneven parts may be empty here and not elsewhere, so there is always one fragment. */
+static void cut(const pycoll_setup *setup, const pycoll_call *call, pycoll_schedule *schedule) {
+    pycoll_cut_whole(1, schedule);
+    schedule->seconds = pycoll_cost(setup, call, schedule);
+}
+
+static pycoll_fitness applies(const pycoll_setup *setup, const pycoll_call *call, bool flat) {
+    (void)setup, (void)flat;
+    return pycoll_competes_if(call->collective >= PYCOLL_GATHER);
+}
+
+const pycoll_method_entry pycoll_by_pairs = {
+    .name = "pairs",
+    .applies = applies,
+    .one_leader = true,
+    .program = program,
+    .cut = cut,
+    .cost_terms = cost_terms,
+};

@@ -73,17 +73,54 @@ pycoll_phase *pycoll_add_phase(pycoll_builder *builder,
     return phase;
 }
 
-const pycoll_grid *pycoll_grid_of(const pycoll_setup *setup, const pycoll_schedule *schedule) {
-    switch (schedule->method) {
-    case PYCOLL_BY_RING:
-        return &setup->embedding->ring;
-    case PYCOLL_BY_TORUS:
-    case PYCOLL_BY_SWING_BANDWIDTH:
-    case PYCOLL_BY_SWING_LATENCY:
-        return schedule->flat ? NULL : &setup->embedding->torus;
-    default:
-        return NULL;
+void pycoll_wire(pycoll_phase *phase, pycoll_action action, pycoll_place from, pycoll_place to) {
+    phase->action = action;
+    phase->from = from.buffer;
+    phase->from_origin = from.origin;
+    phase->to = to.buffer;
+    phase->to_origin = to.origin;
+}
+
+void pycoll_wire_reduction(pycoll_builder *builder, int first, pycoll_place from, pycoll_place to) {
+    for (int at = first; at < builder->cursor->phases; at++) {
+        pycoll_phase *phase = &builder->cursor->program[at];
+        pycoll_wire(phase, PYCOLL_COMBINE, from, to);
+        if (phase->combines)
+            from = to;
     }
+}
+
+void pycoll_distribute_back(pycoll_builder *builder, int first, int end, pycoll_place where) {
+    pycoll_cursor *cursor = builder->cursor;
+    for (int at = end - 1; at >= first; at--) {
+        /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): PYCOLL_MAX_PHASES is ample. */
+        if (cursor->program[at].symmetric)
+            continue;
+        cursor->program[cursor->phases] = cursor->program[at];
+        pycoll_wire(&cursor->program[cursor->phases++], PYCOLL_COPY, where, where);
+    }
+}
+
+void pycoll_distribute_instead(pycoll_builder *builder, int first, pycoll_place where) {
+    pycoll_phase *program = builder->cursor->program;
+    for (int low = first, high = builder->cursor->phases - 1; low <= high; low++, high--) {
+        pycoll_phase swapped = program[low];
+        program[low] = program[high];
+        program[high] = swapped;
+        pycoll_wire(&program[low], PYCOLL_COPY, where, where);
+        pycoll_wire(&program[high], PYCOLL_COPY, where, where);
+    }
+}
+
+static void move_range(const pycoll_phase *phase, size_t index, pycoll_step *step) {
+    (void)index;
+    pycoll_step_copy(phase, step, phase->range);
+}
+
+pycoll_phase *pycoll_build_move(pycoll_builder *builder, pycoll_range range) {
+    pycoll_phase *phase = pycoll_add_phase(builder, move_range, builder->range);
+    phase->range = range;
+    return phase;
 }
 
 pycoll_row pycoll_axis_row(const pycoll_plan *plan, const pycoll_grid *grid, int axis) {
@@ -121,4 +158,20 @@ pycoll_row pycoll_flat_row(const pycoll_plan *plan) {
         row.position = embedding->nodes + plan->rank - embedding->ranks;
     }
     return row;
+}
+
+bool pycoll_ends_at_owners(const pycoll_setup *setup, const pycoll_schedule *schedule) {
+    return schedule->entry->ends_at_owners &&
+           setup->embedding->fewest_local == setup->embedding->most_local;
+}
+
+bool pycoll_is_staged(const pycoll_setup *setup, const pycoll_call *call,
+                      const pycoll_schedule *schedule) {
+    const pycoll_embedding *embedding = setup->embedding;
+    if (call->collective != PYCOLL_ALLREDUCE)
+        return embedding->nodes > 1 && (pycoll_has_parts(call) || pycoll_call_reduces(call));
+    /* Partial results only travel if an element is added to in more than one step. */
+    bool adds_once = schedule->entry->adds_once ? embedding->most_local == 1
+                                                : embedding->nodes == 1 || embedding->ranks == 2;
+    return !adds_once && pycoll_has_partial_form(call->dtype, call->op);
 }

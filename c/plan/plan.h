@@ -16,8 +16,7 @@ enum {
     PYCOLL_MAX_LANES = 2 * PYCOLL_MAX_AXES,
     PYCOLL_MAX_SLOTS = 60,
     PYCOLL_MAX_PHASES = 72,
-    PYCOLL_MAX_CANDIDATES = 16,
-    PYCOLL_MAX_DIRECT = 8, /* the longest axis on which swing sends to all nodes in one step */
+    PYCOLL_MAX_CANDIDATES = 24,
     PYCOLL_SCRATCH_BYTES = 28 << 20,   /* for all slots, unless one element per rank takes more */
     PYCOLL_MAX_MESSAGE_BYTES = 1 << 30 /* MPI counts are ints */
 };
@@ -51,6 +50,8 @@ typedef enum {
     PYCOLL_BY_MPI
 } pycoll_method;
 
+typedef struct pycoll_method_entry pycoll_method_entry;
+
 typedef struct {
     int first_axis;
     int direction; /* +1 or -1 */
@@ -63,7 +64,8 @@ typedef struct {
  * within one rank's part, and a fragment is the same range of every rank's part. */
 typedef struct {
     pycoll_method method;
-    bool flat; /* swing only: take the nodes as one row, not axis by axis */
+    const pycoll_method_entry *entry; /* the method's row in the table of select.c */
+    bool flat;                        /* swing only: take the nodes as one row, not axis by axis */
     int lanes;
     pycoll_lane lane[PYCOLL_MAX_LANES];
     int window;      /* slots per lane */
@@ -121,8 +123,7 @@ typedef struct {
     pycoll_buffer buffer; /* where a send, or the rank's own data, is read */
     size_t offset;        /* in `buffer` for a send, in the step's `to` for a receive */
     size_t count;         /* never 0 */
-    size_t
-        source; /* own data: its offset in `buffer`; within a node: the mailbox buffer's offset */
+    size_t source; /* own data: its offset in `buffer`; within a node: in the mailbox buffer */
 } pycoll_transfer;
 
 /* All messages of a step start together, and the step acts once all have finished.
@@ -135,7 +136,7 @@ typedef struct {
     pycoll_buffer from, to;
     bool within_node;      /* every rank of the node takes this step, perhaps with no transfer */
     bool overwrites_sends; /* a result goes where a send was read, if input and output are one */
-    bool returns_result;   /* the next step sends this reduce's result to those who sent operands */
+    bool returns_result;   /* the next step sends this one's result to those who sent operands */
     int sends, receives;
     pycoll_transfer *send, *receive; /* the caller's, each with room for pycoll_step_capacity() */
 } pycoll_step;
@@ -157,8 +158,7 @@ typedef struct {
 
 typedef struct pycoll_phase pycoll_phase;
 
-/* A phase is written once, as it distributes data out. Run backwards, it reduces the data together.
- */
+/* A phase is written once, as it distributes data. Run backwards, it reduces. */
 struct pycoll_phase {
     void (*distribute)(const pycoll_phase *phase, size_t index, pycoll_step *step);
     /* Optional: the messages of all steps in one, with the right peers and counts only. */

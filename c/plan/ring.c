@@ -1,6 +1,16 @@
-/* Rings, axis by axis. On an axis of d nodes, a range of n bytes takes d - 1 steps each way.
- * A cycle puts n(d - 1)/d bytes on each link of one direction; a line puts n on all links. */
+/* Rings, axis by axis: the bucket algorithm, with a lane for each starting axis and direction
+ * (Jain and Sabharwal, "Optimal bucket algorithms for large MPI collectives on torus
+ * interconnects", ICS 2010). `ring` is the same on one axis that passes through all nodes.
+ *
+ *     node 0 -> 1 -> 2 -> 3 -> 0    At each step every node passes one block on. After d - 1 steps
+ *     block 3    0    1    2        it owns 1/d of the range, which it takes to the next axis.
+ *
+ * On an axis of d nodes, a range of n bytes takes d - 1 steps each way. A cycle puts n(d - 1)/d
+ * bytes on each link of one direction; a line puts n on all links. An allreduce on k closed axes
+ * so costs 2 sum(d - 1) latencies + n(p - 1)/(k p) bytes on a link + n(p - 1)/p additions. */
+#include "plan/cost.h"
 #include "plan/phase.h"
+#include "plan/tree.h"
 
 static void distribute_round_cycle(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     const pycoll_row *row = &phase->row;
@@ -84,7 +94,8 @@ static int axis_in_turn(const pycoll_builder *builder, const pycoll_grid *grid, 
     return (builder->cursor->lane->first_axis + turn) % grid->axes;
 }
 
-void pycoll_build_rings(pycoll_builder *builder, const pycoll_grid *grid) {
+static void build_rings(pycoll_builder *builder) {
+    const pycoll_grid *grid = pycoll_grid_of(builder->plan->setup, builder->plan->schedule);
     for (int turn = 0; turn < grid->axes; turn++) {
         int axis = axis_in_turn(builder, grid, turn);
         build_ring(builder, pycoll_axis_row(builder->plan, grid, axis), grid->axis[axis].closed);
@@ -94,7 +105,8 @@ void pycoll_build_rings(pycoll_builder *builder, const pycoll_grid *grid) {
 /* Read as a broadcast: chains carry everything along the root's row, a block from each of those
  * nodes across the root's plane, and so on. Rings then fill in the rows that no chain served. The
  * root's busiest link carries 1 + 1/d + 1/d^2 + ... times its lane's share. */
-void pycoll_build_rooted_rings(pycoll_builder *builder, const pycoll_grid *grid, int root_node) {
+static void build_rooted_rings(pycoll_builder *builder, int root_node) {
+    const pycoll_grid *grid = pycoll_grid_of(builder->plan->setup, builder->plan->schedule);
     pycoll_row rows[PYCOLL_MAX_AXES];
     pycoll_range ranges[PYCOLL_MAX_AXES];
     int root_at[PYCOLL_MAX_AXES];
@@ -118,3 +130,123 @@ void pycoll_build_rooted_rings(pycoll_builder *builder, const pycoll_grid *grid,
                            grid->axis[axis_in_turn(builder, grid, turn)].closed, root_at[turn]);
     }
 }
+
+static pycoll_cost_term *add_ring(pycoll_costing *costing, int axis, double bytes) {
+    double length = costing->grid->axis[axis].length;
+    pycoll_cost_term *term = pycoll_add_term(costing, axis, length - 1, bytes / length);
+    if (!costing->grid->axis[axis].closed) {
+        /* A link that is the busiest while reducing is the idlest while distributing. */
+        term->both_ways = length / (length - 1);
+        term->sharing = costing->opposed ? 2 : 1;
+        term->sends = length > 2 ? length / (length - 1) : 1;
+        term->adds = length > 2 ? (length + 1) / (length - 1) : 1;
+    }
+    return term;
+}
+
+/* The rings run on the rows that no chain serves: they take time, but not the root's. */
+static void add_rooted_terms(pycoll_costing *costing) {
+    double bytes = costing->bytes;
+    for (int turn = 0; turn < costing->grid->axes; turn++) {
+        int axis = (costing->first_axis + turn) % costing->grid->axes;
+        pycoll_axis row = costing->grid->axis[axis];
+        pycoll_add_pipeline_term(costing, axis, bytes, row.length - 1)->sharing =
+            costing->opposed && !row.closed ? 2 : 1;
+        if (turn + 1 < costing->grid->axes)
+            add_ring(costing, axis, bytes)->elsewhere = true;
+        bytes /= row.length;
+    }
+}
+
+static void cost_terms(pycoll_costing *costing) {
+    if (pycoll_call_has_root(costing->call)) {
+        add_rooted_terms(costing);
+        return;
+    }
+    for (int turn = 0; turn < costing->grid->axes; turn++)
+        costing->bytes =
+            add_ring(costing, (costing->first_axis + turn) % costing->grid->axes, costing->bytes)
+                ->bytes;
+}
+
+/* The bytes that must reach an axis to put one byte on each of its links. */
+static double capacity(pycoll_axis axis) {
+    return axis.closed ? axis.length / (axis.length - 1.0) : 1.0;
+}
+
+/* Lanes take the axes in cyclic order, so what reaches an axis is its own lanes' share plus 1/d of
+ * what reached the axis before. Equal loads on all links then fix the shares. A root's chains carry
+ * whole shares, so those stay equal. */
+static double lane_weight(const pycoll_setup *setup, const pycoll_call *call,
+                          const pycoll_schedule *schedule, int lane) {
+    const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
+    pycoll_axis before = grid->axis[(lane + grid->axes - 1) % grid->axes];
+    if (pycoll_call_has_root(call))
+        return 1;
+    return capacity(grid->axis[lane % grid->axes]) - capacity(before) / before.length;
+}
+
+static pycoll_fragment_shape shape(const pycoll_setup *setup, const pycoll_schedule *schedule) {
+    const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
+    pycoll_fragment_shape shape = {.messages = (size_t)setup->embedding->nodes, .operands = 1};
+    for (const pycoll_axis *axis = grid->axis; axis < grid->axis + grid->axes; axis++) {
+        shape.messages = pycoll_min(shape.messages, (size_t)axis->length);
+        shape.operands = axis->closed ? shape.operands : 2;
+        shape.depth = axis->length > shape.depth ? axis->length - 1 : shape.depth;
+    }
+    return shape;
+}
+
+static bool has_line(const pycoll_grid *grid) {
+    for (int axis = 0; grid->axes > 1 && axis < grid->axes; axis++)
+        if (!grid->axis[axis].closed)
+            return true;
+    return false;
+}
+
+static pycoll_fitness ring_applies(const pycoll_setup *setup, const pycoll_call *call, bool flat) {
+    (void)flat;
+    /* Around holes, the torus may have lines that cost more than their links gain. */
+    bool may_win = pycoll_is_free_choice(call) && has_line(&setup->embedding->torus);
+    return pycoll_competes_if(pycoll_is_routed(setup, call) && setup->embedding->ring.axes > 0 &&
+                              (call->algorithm == PYCOLL_RING || may_win));
+}
+
+static pycoll_fitness torus_applies(const pycoll_setup *setup, const pycoll_call *call, bool flat) {
+    (void)flat;
+    return pycoll_competes_if(pycoll_is_routed(setup, call) && setup->embedding->torus.axes > 0 &&
+                              (call->algorithm == PYCOLL_TORUS || pycoll_is_free_choice(call)));
+}
+
+static const pycoll_grid *ring_grid(const pycoll_setup *setup, const pycoll_schedule *schedule) {
+    (void)schedule;
+    return &setup->embedding->ring;
+}
+
+static const pycoll_grid *torus_grid(const pycoll_setup *setup, const pycoll_schedule *schedule) {
+    (void)schedule;
+    return &setup->embedding->torus;
+}
+
+const pycoll_method_entry pycoll_by_ring = {
+    .name = "ring",
+    .applies = ring_applies,
+    .reduce = build_rings,
+    .reduce_to_root = build_rooted_rings,
+    .ends_at_owners = true,
+    .grid = ring_grid,
+    .shape = shape,
+    .cost_terms = cost_terms,
+};
+
+const pycoll_method_entry pycoll_by_torus = {
+    .name = "torus",
+    .applies = torus_applies,
+    .reduce = build_rings,
+    .reduce_to_root = build_rooted_rings,
+    .ends_at_owners = true,
+    .grid = torus_grid,
+    .lane_weight = lane_weight,
+    .shape = shape,
+    .cost_terms = cost_terms,
+};

@@ -1,121 +1,57 @@
 /* Which schedules may serve a call, and which of them is cheapest. */
-#include "plan/cost.h"
-#include "plan/phase.h"
+#include "plan/cut.h"
+
+static const pycoll_method_entry *const table[PYCOLL_METHODS] = {
+    [PYCOLL_BY_RING] = &pycoll_by_ring,
+    [PYCOLL_BY_TORUS] = &pycoll_by_torus,
+    [PYCOLL_BY_TREE] = &pycoll_by_tree,
+    [PYCOLL_BY_SWING_BANDWIDTH] = &pycoll_by_swing_bandwidth,
+    [PYCOLL_BY_SWING_LATENCY] = &pycoll_by_swing_latency,
+    [PYCOLL_BY_NODE] = &pycoll_by_node,
+    [PYCOLL_BY_NODE_AT_ONCE] = &pycoll_by_node_at_once,
+    [PYCOLL_BY_AGGREGATORS] = &pycoll_by_aggregators,
+    [PYCOLL_BY_PAIRS] = &pycoll_by_pairs,
+    [PYCOLL_BY_MPI] = &pycoll_by_mpi,
+};
 
 const char *pycoll_method_name(pycoll_method method) {
-    static const char *const names[] = {"ring",
-                                        "torus",
-                                        "tree",
-                                        "swing (bandwidth)",
-                                        "swing (latency)",
-                                        "node",
-                                        "node (at once)",
-                                        "aggregators",
-                                        "pairs",
-                                        "mpi"};
-    return names[method];
+    return table[method]->name;
 }
 
-/* MPI libraries differ on NaN under min and max, and some saturate short integers. */
-bool pycoll_mpi_is_exact(pycoll_dtype dtype, pycoll_op op) {
-    if (dtype == PYCOLL_FLOAT32 || dtype == PYCOLL_FLOAT64)
-        return op == PYCOLL_SUM || op == PYCOLL_PROD;
-    return (dtype == PYCOLL_INT32 || dtype == PYCOLL_INT64) && op != PYCOLL_AVG &&
-           op <= PYCOLL_BXOR;
-}
-
-typedef struct {
-    const pycoll_setup *setup;
-    const pycoll_call *call;
-    pycoll_schedule *candidates;
-    int count;
-} shortlist;
-
-static void add_with_lanes(shortlist *list, pycoll_method method, bool flat, int lanes) {
-    pycoll_schedule *schedule = &list->candidates[list->count++];
-    *schedule = (pycoll_schedule){.method = method, .flat = flat, .lanes = lanes};
-    pycoll_cut(list->setup, list->call, schedule);
+static pycoll_schedule cut(const pycoll_setup *setup, const pycoll_call *call,
+                           pycoll_schedule schedule, int lanes) {
+    schedule.lanes = lanes;
+    (schedule.entry->cut ? schedule.entry->cut : pycoll_cut_pipeline)(setup, call, &schedule);
+    return schedule;
 }
 
 /* With all its lanes; and with one, which sends fewer messages, unless the user named the rings. */
-static void add(shortlist *list, pycoll_method method, bool flat) {
-    int lanes = pycoll_most_lanes(list->setup, &(pycoll_schedule){.method = method, .flat = flat});
-    pycoll_algorithm named = list->call->algorithm;
-    add_with_lanes(list, method, flat, lanes);
-    if (lanes > 1 && named != PYCOLL_RING && named != PYCOLL_TORUS)
-        add_with_lanes(list, method, flat, 1);
-}
-
-static bool swing_stays_one_hop(const pycoll_embedding *embedding) {
-    const pycoll_grid *grid = &embedding->torus;
-    for (int axis = 0; axis < grid->axes; axis++)
-        if (grid->axis[axis].length > (grid->axis[axis].closed ? 4 : 2))
-            return false;
-    return grid->axes > 0;
-}
-
-static void add_swing(shortlist *list, bool one_hop_only) {
-    const pycoll_embedding *embedding = list->setup->embedding;
-    for (pycoll_method form = PYCOLL_BY_SWING_BANDWIDTH; form <= PYCOLL_BY_SWING_LATENCY; form++) {
-        if (!embedding->on_switch && embedding->torus.axes > 0 &&
-            (!one_hop_only || swing_stays_one_hop(embedding)))
-            add(list, form, false);
-        if (embedding->on_switch || !one_hop_only)
-            add(list, form, true);
-    }
-}
-
-static bool has_line(const pycoll_grid *grid) {
-    for (int axis = 0; grid->axes > 1 && axis < grid->axes; axis++)
-        if (!grid->axis[axis].closed)
-            return true;
-    return false;
-}
-
-static void add_across_nodes(shortlist *list, pycoll_algorithm algorithm) {
-    const pycoll_embedding *embedding = list->setup->embedding;
-    bool allreduce = list->call->collective == PYCOLL_ALLREDUCE;
-
-    if (algorithm == PYCOLL_RING) {
-        add(list, embedding->ring.axes > 0 ? PYCOLL_BY_RING : PYCOLL_BY_TREE, false);
-    } else if (algorithm == PYCOLL_TORUS) {
-        add(list, embedding->torus.axes > 0 ? PYCOLL_BY_TORUS : PYCOLL_BY_TREE, false);
-    } else if (algorithm == PYCOLL_SWING && allreduce) {
-        add_swing(list, list->setup->strict);
-    } else {
-        if (embedding->torus.axes > 0)
-            add(list, PYCOLL_BY_TORUS, false);
-        /* Around holes, the grid may have lines that cost more than their links gain. */
-        if (embedding->ring.axes > 0 && has_line(&embedding->torus))
-            add(list, PYCOLL_BY_RING, false);
-        add(list, PYCOLL_BY_TREE, false);
-        if (!pycoll_call_has_root(list->call))
-            add_swing(list, list->setup->strict || !allreduce);
-    }
+static int list_cuts(const pycoll_setup *setup, const pycoll_call *call, pycoll_method method,
+                     bool flat, pycoll_schedule *schedules) {
+    pycoll_schedule blank = {.method = method, .entry = table[method], .flat = flat};
+    int lanes = pycoll_most_lanes(setup, &blank);
+    schedules[0] = cut(setup, call, blank, lanes);
+    if (lanes == 1 || call->algorithm == PYCOLL_RING || call->algorithm == PYCOLL_TORUS)
+        return 1;
+    schedules[1] = cut(setup, call, blank, 1);
+    return 2;
 }
 
 int pycoll_candidates(const pycoll_setup *setup, const pycoll_call *call,
                       pycoll_schedule candidates[PYCOLL_MAX_CANDIDATES]) {
-    const pycoll_embedding *embedding = setup->embedding;
-    shortlist list = {setup, call, candidates, 0};
-    bool allreduce = call->collective == PYCOLL_ALLREDUCE;
-
-    if (call->collective >= PYCOLL_GATHER) {
-        add(&list, PYCOLL_BY_PAIRS, false);
-    } else if (allreduce && call->algorithm == PYCOLL_AUTO && setup->aggregators > 0) {
-        add(&list, PYCOLL_BY_AGGREGATORS, false);
-    } else if (allreduce && call->algorithm == PYCOLL_MPI && setup->aggregators == 0 &&
-               pycoll_mpi_is_exact(call->dtype, call->op)) {
-        if (!setup->strict || embedding->on_switch || embedding->nodes == 1)
-            add(&list, PYCOLL_BY_MPI, false);
-    } else if (embedding->nodes == 1) {
-        add(&list, PYCOLL_BY_NODE, false);
-        if (allreduce && embedding->ranks > 1)
-            add(&list, PYCOLL_BY_NODE_AT_ONCE, false);
-    } else {
-        add_across_nodes(&list, call->algorithm);
+    int count = 0;
+    for (int method = 0; method < PYCOLL_METHODS; method++) {
+        for (int flat = 0; flat <= table[method]->has_flat_form; flat++) {
+            pycoll_fitness fitness = table[method]->applies(setup, call, flat);
+            if (fitness == PYCOLL_FORBIDDEN)
+                return 0;
+            if (fitness == PYCOLL_REQUIRED)
+                return list_cuts(setup, call, (pycoll_method)method, flat, candidates);
+            if (fitness == PYCOLL_COMPETES)
+                count += list_cuts(setup, call, (pycoll_method)method, flat, candidates + count);
+        }
     }
-    return list.count;
+    return count;
 }
 
 /* The algorithm that a profile found to beat the model at about this size, if it may run. */

@@ -1,7 +1,31 @@
-/* Swing (De Sensi et al., NSDI 2024): pairs at distances 1, 1, 3, 5, 11, ... on each axis in turn.
- * Not neighbour-only. The bandwidth form halves its range at each of log2(p) steps and then
- * doubles it again; the latency form swaps the whole range log2(p) times. */
-#include "plan/phase.h"
+/* Swing (De Sensi et al., "Swing: short-cutting rings for higher bandwidth allreduce", NSDI 2024):
+ * pairs at distances 1, 1, 3, 5, 11, ... on each axis in turn. Not neighbour-only.
+ *
+ *     round 0   0-1  2-3  4-5  6-7      Even nodes swing one way and odd ones the other, so
+ *     round 1   1-2  3-4  5-6  7-0      distances grow a third slower than a butterfly's.
+ *     round 2   0-3  2-5  4-7  6-1
+ *
+ * The bandwidth form halves its range at each step and then doubles it again: 2 log2(p) latencies,
+ * 2n(p - 1)/p bytes sent and n(p - 1)/p added. The latency form swaps the whole range: log2(p)
+ * latencies, and n log2(p) bytes sent and added. A message of h hops shares its links h ways. */
+#include "plan/swing.h"
+
+#include "plan/direct.h"
+
+#include <math.h>
+
+enum { LONGEST_DIRECT_AXIS = 8 };
+
+/* On a short axis that is no power of two, swing takes one step to all the others instead. */
+static bool is_direct(int length) {
+    return (length & (length - 1)) != 0 && length <= LONGEST_DIRECT_AXIS;
+}
+
+/* Past four nodes, swinging brackets a sum differently on each rank. */
+static bool brackets_alike(const pycoll_call *call, int length) {
+    return length <= 4 || !pycoll_call_reduces(call) ||
+           pycoll_op_is_associative(call->dtype, call->op);
+}
 
 static void distribute_to_partner(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     (void)index;
@@ -37,7 +61,7 @@ static swing_axis build_shortening(pycoll_builder *builder, pycoll_row row) {
     for (; 2 * axis.length <= row.length; axis.length *= 2)
         axis.rounds++;
     axis.spare = row.length - axis.length;
-    if (pycoll_swing_is_direct(row.length))
+    if (is_direct(row.length))
         return (swing_axis){.row = row, .rounds = 1, .direct = true};
 
     if (row.position >= 2 * axis.spare) {
@@ -92,7 +116,7 @@ static void build_round(pycoll_builder *builder, const swing_axis *axis, int rou
     unsigned here = (unsigned)axis->position * mirror;
     /* Where one owner finishes each element the brackets do no harm; otherwise a butterfly keeps
      * the bits equal. */
-    bool swings = halves || pycoll_swing_brackets_alike(&plan->call, axis->length);
+    bool swings = halves || brackets_alike(&plan->call, axis->length);
     unsigned partner = swings ? swing_partner(here, round) : here ^ 1U << round;
     int peer = peer_at(builder, axis, (int)(partner * mirror & mask));
 
@@ -104,7 +128,8 @@ static void build_round(pycoll_builder *builder, const swing_axis *axis, int rou
     }
 }
 
-void pycoll_build_swing(pycoll_builder *builder, const pycoll_grid *grid) {
+static void build_swing(pycoll_builder *builder) {
+    const pycoll_grid *grid = pycoll_grid_of(builder->plan->setup, builder->plan->schedule);
     swing_axis axes[PYCOLL_MAX_AXES];
     int count = grid ? grid->axes : 1, rounds = 0;
 
@@ -121,3 +146,118 @@ void pycoll_build_swing(pycoll_builder *builder, const pycoll_grid *grid) {
             if (round < axes[turn].rounds && builder->range.count > 0)
                 build_round(builder, &axes[turn], round);
 }
+
+/* A term whose messages go `hops` along its axis and put `sharing` on a link; or, in rank order,
+ * wherever the ranks happen to be. */
+static void reach(const pycoll_costing *costing, pycoll_cost_term *term, double hops,
+                  double sharing) {
+    const pycoll_embedding *embedding = costing->setup->embedding;
+    if (costing->grid) {
+        term->hops = hops;
+        term->sharing = sharing;
+    } else {
+        term->hops = pycoll_mean_hops(embedding);
+        term->sharing = embedding->on_switch ? term->sends : fmax(1, term->sends * term->hops / 2);
+    }
+}
+
+static void add_round_term(pycoll_costing *costing, int axis, pycoll_axis row, int round) {
+    bool halves = costing->schedule->method != PYCOLL_BY_SWING_LATENCY;
+    double length = row.length, twins = costing->opposed ? 2 : 1;
+    pycoll_cost_term *term = pycoll_add_term(costing, axis, 1, costing->bytes);
+    term->distributes = halves;
+
+    if (is_direct(row.length)) {
+        term->bytes /= halves ? length : 1;
+        term->sends = term->adds = length - 1;
+        double crossing = floor(length * length / 4) / (row.closed ? 2 : 1);
+        reach(costing, term, row.closed ? floor(length / 2) : length - 1, twins * crossing);
+    } else {
+        term->bytes /= halves ? 2 : 1;
+        bool swings = halves || brackets_alike(costing->call, row.length);
+        double apart = swings ? fabs(1 - pow(-2, round + 1)) / 3 : ldexp(1, round);
+        apart *= length / ldexp(1, ilogb(length)); /* a shortened axis has gaps */
+        if (row.closed)
+            reach(costing, term, apart,
+                  costing->opposed ? apart
+                  : swings         ? ceil(apart / 2)
+                                   : apart);
+        else
+            reach(costing, term, swings ? length - 1 : apart, twins * fmin(length / 2, 2 * apart));
+    }
+    costing->bytes = term->bytes;
+}
+
+void pycoll_swing_cost_terms(pycoll_costing *costing) {
+    int axes = costing->grid ? costing->grid->axes : 1, most_rounds = 0;
+    int axis[PYCOLL_MAX_AXES], rounds[PYCOLL_MAX_AXES];
+    pycoll_axis row[PYCOLL_MAX_AXES];
+
+    for (int turn = 0; turn < axes; turn++) {
+        axis[turn] = costing->grid ? (costing->first_axis + turn) % costing->grid->axes : 0;
+        row[turn] = costing->grid ? costing->grid->axis[axis[turn]]
+                                  : (pycoll_axis){costing->setup->embedding->nodes, true};
+        int length = row[turn].length;
+        rounds[turn] = is_direct(length) ? 1 : ilogb(length);
+        most_rounds = rounds[turn] > most_rounds ? rounds[turn] : most_rounds;
+        if (!is_direct(length) && length > 1 << rounds[turn])
+            pycoll_add_term(costing, axis[turn], 1, costing->bytes)->sharing =
+                costing->opposed ? 2 : 1;
+    }
+    for (int round = 0; round < most_rounds; round++)
+        for (int turn = 0; turn < axes; turn++)
+            if (round < rounds[turn])
+                add_round_term(costing, axis[turn], row[turn], round);
+}
+
+static bool stays_one_hop(const pycoll_embedding *embedding) {
+    const pycoll_grid *grid = &embedding->torus;
+    for (int axis = 0; axis < grid->axes; axis++)
+        if (grid->axis[axis].length > (grid->axis[axis].closed ? 4 : 2))
+            return false;
+    return grid->axes > 0;
+}
+
+static pycoll_fitness applies(const pycoll_setup *setup, const pycoll_call *call, bool flat) {
+    const pycoll_embedding *embedding = setup->embedding;
+    bool one_hop_only = setup->strict || call->collective != PYCOLL_ALLREDUCE;
+    if (!pycoll_is_routed(setup, call) || pycoll_call_has_root(call) ||
+        call->algorithm == PYCOLL_RING || call->algorithm == PYCOLL_TORUS)
+        return PYCOLL_UNFIT;
+    if (flat)
+        return pycoll_competes_if(embedding->on_switch || !one_hop_only);
+    return pycoll_competes_if(!embedding->on_switch && embedding->torus.axes > 0 &&
+                              (!one_hop_only || stays_one_hop(embedding)));
+}
+
+static const pycoll_grid *grid(const pycoll_setup *setup, const pycoll_schedule *schedule) {
+    return schedule->flat ? NULL : &setup->embedding->torus;
+}
+
+static pycoll_fragment_shape shape(const pycoll_setup *setup, const pycoll_schedule *schedule) {
+    (void)setup;
+    return schedule->method == PYCOLL_BY_SWING_BANDWIDTH
+               ? (pycoll_fragment_shape){.messages = 2, .operands = 2}
+               : (pycoll_fragment_shape){.messages = 1, .operands = LONGEST_DIRECT_AXIS};
+}
+
+const pycoll_method_entry pycoll_by_swing_bandwidth = {
+    .name = "swing (bandwidth)",
+    .applies = applies,
+    .has_flat_form = true,
+    .reduce = build_swing,
+    .grid = grid,
+    .shape = shape,
+    .cost_terms = pycoll_swing_cost_terms,
+    .changes_links = true,
+};
+
+const pycoll_method_entry pycoll_by_swing_latency = {
+    .name = "swing (latency)",
+    .applies = applies,
+    .has_flat_form = true,
+    .reduce = build_swing,
+    .grid = grid,
+    .shape = shape,
+    .cost_terms = pycoll_swing_cost_terms,
+};

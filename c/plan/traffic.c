@@ -1,6 +1,6 @@
 #include "plan/traffic.h"
 
-#include "plan/phase.h"
+#include "plan/cursor.h"
 
 #include <stdlib.h>
 

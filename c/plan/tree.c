@@ -1,6 +1,17 @@
-/* A pipeline down a tree, or down a chain. n bytes in chunks of c take height + n/c steps, and put
- * n bytes on each link. It serves any connected set of nodes. */
-#include "plan/phase.h"
+/* A pipeline down a spanning tree, or down a chain. It serves any connected set of nodes.
+ *
+ *         root    chunk 3        While a node passes one chunk to its children, it receives the
+ *         /  \                   next from its parent. Run backwards, it adds its children's chunks
+ *        o    o   chunk 2        to its own and sends the sum up.
+ *       / \    \
+ *      o   o    o chunk 1
+ *
+ * n bytes in chunks of c take height + n/c steps each way, and put n bytes on each link. */
+#include "plan/tree.h"
+
+#include "plan/cost.h"
+
+#include <math.h>
 
 static void distribute_down(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     size_t chunk = phase->plan->schedule->chunk;
@@ -41,7 +52,7 @@ static void add_child(pycoll_phase *phase, const pycoll_row *row, int child) {
 }
 
 /* Hang the embedding's tree from `root_node`, or from its own root if that is negative. */
-void pycoll_build_tree(pycoll_builder *builder, int root_node) {
+static void build_tree(pycoll_builder *builder, int root_node) {
     const pycoll_tree *tree = &builder->plan->setup->embedding->tree;
     pycoll_row nodes = pycoll_flat_row(builder->plan);
     int here = nodes.position, above = tree->parent[here], parent = above;
@@ -58,7 +69,6 @@ void pycoll_build_tree(pycoll_builder *builder, int root_node) {
             add_child(phase, &nodes, tree->children[at]);
 }
 
-/* From position `root`: once round a cycle in the lane's direction, or out to both ends. */
 void pycoll_build_chain(pycoll_builder *builder, pycoll_row row, bool closed, int root) {
     int here = row.position, length = row.length;
 
@@ -78,3 +88,46 @@ void pycoll_build_chain(pycoll_builder *builder, pycoll_row row, bool closed, in
     if (here >= root && here + 1 < length)
         add_child(phase, &row, here + 1);
 }
+
+static void build_from_own_root(pycoll_builder *builder) {
+    build_tree(builder, -1);
+}
+
+static void cost_terms(pycoll_costing *costing) {
+    const pycoll_embedding *embedding = costing->setup->embedding;
+    /* Hung from another root, the tree is up to twice as high. */
+    int height = embedding->tree.height * (pycoll_call_has_root(costing->call) ? 2 : 1);
+    pycoll_cost_term *term = pycoll_add_pipeline_term(costing, 0, costing->bytes,
+                                                      (int)fmin(height, embedding->nodes - 1));
+    term->adds = embedding->tree.max_children;
+    term->sends = (term->adds + 1) / 2;
+    term->sharing = embedding->on_switch ? term->adds : 1;
+    term->both_ways = embedding->on_switch ? (term->adds + 1) / term->adds : 1;
+}
+
+/* Four chunks for each level keep the filling and draining of a fragment to a quarter of its time.
+ */
+static pycoll_fragment_shape shape(const pycoll_setup *setup, const pycoll_schedule *schedule) {
+    (void)schedule;
+    const pycoll_tree *tree = &setup->embedding->tree;
+    return (pycoll_fragment_shape){4 * (size_t)tree->height, (size_t)tree->max_children + 1,
+                                   tree->height};
+}
+
+static pycoll_fitness applies(const pycoll_setup *setup, const pycoll_call *call, bool flat) {
+    (void)flat;
+    const pycoll_embedding *embedding = setup->embedding;
+    bool stands_in = (call->algorithm == PYCOLL_RING && embedding->ring.axes == 0) ||
+                     (call->algorithm == PYCOLL_TORUS && embedding->torus.axes == 0);
+    return pycoll_competes_if(pycoll_is_routed(setup, call) &&
+                              (stands_in || pycoll_is_free_choice(call)));
+}
+
+const pycoll_method_entry pycoll_by_tree = {
+    .name = "tree",
+    .applies = applies,
+    .reduce = build_from_own_root,
+    .reduce_to_root = build_tree,
+    .shape = shape,
+    .cost_terms = cost_terms,
+};

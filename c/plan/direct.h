@@ -1,0 +1,16 @@
+/* Phases in which everyone in a row talks to everyone: within a node, on a short axis, and with
+ * aggregators. Operands are added in the row's order. */
+#ifndef PYCOLL_PLAN_DIRECT_H
+#define PYCOLL_PLAN_DIRECT_H
+
+#include "plan/phase.h"
+
+/* The owners, from position `first_owner` on, each finish one part. Past the row's end they are
+ * aggregators, which have no data of their own. */
+void pycoll_build_direct(pycoll_builder *builder, pycoll_row row, int owners, int first_owner);
+
+/* One step, in which every rank reduces everything. Within a node, the range must fit a mailbox
+ * buffer. */
+void pycoll_build_all_at_once(pycoll_builder *builder, pycoll_row row);
+
+#endif
