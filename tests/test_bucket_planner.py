@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pycoll._buckets import Gradient, plan_buckets, schedule
-from pycoll._buckets.plan_file import dump_plan, parse_plan
-from pycoll._buckets.report import Step
-from pycoll._buckets.search import split
-from pycoll._buckets.suggest import suggest_settings
+from pycoll.integrations._buckets import Gradient, plan_buckets, schedule
+from pycoll.integrations._buckets.plan_file import dump_plan, parse_plan
+from pycoll.integrations._buckets.report import Step
+from pycoll.integrations._buckets.search import split
+from pycoll.integrations._buckets.suggest import suggest_settings
 
 MIB = 1 << 20
 

@@ -9,7 +9,7 @@ import os
 import torch.distributed as dist
 from deepspeed.accelerator import get_accelerator
 
-from pycoll._errors import Error
+from pycoll import Error
 from pycoll.integrations._accelerate import show_ranks_to_accelerate
 from pycoll.integrations.torch._world import has_aggregators
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import inspect
 import itertools
 from datetime import timedelta
 from typing import Any, NamedTuple
@@ -13,10 +15,9 @@ from torch._C._distributed_c10d import PrefixStore
 from torch.distributed.constants import default_pg_timeout
 
 import pycoll
-from pycoll import _mpi
 from pycoll.integrations.torch import _world
 from pycoll.integrations.torch._process_group import ProcessGroup
-from pycoll.integrations.torch._register import BACKEND, Arguments
+from pycoll.integrations.torch._register import BACKEND, Arguments, replace
 from pycoll.integrations.torch._settings import Settings
 
 
@@ -114,28 +115,57 @@ def create_process_group(request: Any, pg_options: object) -> ProcessGroup:
 def _create_default(settings: Settings, rank: int, size: int) -> ProcessGroup:
     world = _world.join(settings)
     _check_place(rank, size, world.rank, world.size)
+    _replace_store_barrier()
     _subgroups.clear()  # an older torch does not tell a group that it is destroyed
     return ProcessGroup(world.open_group(settings), lambda _: world.close_group())
+
+
+@functools.cache
+def _replace_store_barrier() -> None:
+    """torch 1.13 ends every `new_group` with a barrier in which all ranks poll one key."""
+    through_store = dist.distributed_c10d._store_based_barrier
+    signature = inspect.signature(through_store)
+
+    @functools.wraps(through_store)
+    def barrier(*args: Any, **kwargs: Any) -> None:
+        world = _world.join(Settings())
+        count = signature.bind(*args, **kwargs).arguments.get("rendezvous_count", world.size)
+        if isinstance(dist.group.WORLD, ProcessGroup) and count == world.size:
+            pycoll.barrier(world.meeting_group)
+        else:
+            through_store(*args, **kwargs)
+
+    replace("_store_based_barrier", barrier)
+
+
+def prepare_subgroup(arguments: Arguments) -> None:
+    """All ranks call `new_group`, so those of another backend's world can make pycoll's here."""
+    if not dist.is_initialized() or isinstance(dist.group.WORLD, ProcessGroup):
+        return
+    if not arguments.get("use_local_synchronization"):
+        world = _world.join(Settings())
+        _check_place(dist.get_rank(), dist.get_world_size(), world.rank, world.size)
+        world.current_group()
 
 
 def _create_beside_other_backend(subgroup: _Subgroup, settings: Settings) -> ProcessGroup:
     if settings.aggregators:
         raise ValueError(f'aggregators need init_process_group("{BACKEND}"), not only a sub-group')
-    world = _world.start_mpi()
-    with _mpi.locked():
-        _check_place(dist.get_rank(), dist.get_world_size(), world.rank, world.size)
-        everyone = world.Get_group()
-        members = everyone.Incl(subgroup.ranks)
-        comm = world.Create_group(members)
-        members.Free()
-        everyone.Free()
+    if not _world.has_started():
+        raise pycoll.Error(
+            "all ranks must take part in making pycoll's first group. Call "
+            f'new_group(backend="{BACKEND}") once without use_local_synchronization.'
+        )
+    members = _make_subgroup(_world.join(Settings()).current_group(), subgroup)
+    group = members
+    if settings.given().keys() - {"timeout"}:
+        group = pycoll.Group(members.comm, name=subgroup.name, **settings.group_options())
 
-    def release(process_group: ProcessGroup) -> None:
-        process_group.group.close()
-        with _mpi.locked():
-            comm.free()
+    def release(_: ProcessGroup) -> None:
+        group.close()
+        members.close()
 
-    return ProcessGroup(pycoll.Group(comm, name=subgroup.name, **settings.group_options()), release)
+    return ProcessGroup(group, release)
 
 
 def _make_subgroup(parent: pycoll.Group, subgroup: _Subgroup) -> pycoll.Group:

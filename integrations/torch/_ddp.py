@@ -14,10 +14,10 @@ import torch.distributed as dist
 from torch import nn
 
 import pycoll
-from pycoll._buckets import BucketPlan
-from pycoll._buckets.plan_file import dump_plan
-from pycoll._buckets.report import describe, draw
-from pycoll._output import write_atomically
+from pycoll._integration import write_atomically
+from pycoll.integrations._buckets import BucketPlan
+from pycoll.integrations._buckets.plan_file import dump_plan
+from pycoll.integrations._buckets.report import describe, draw
 from pycoll.integrations.torch._backend import group_of
 from pycoll.integrations.torch._ddp_planning import RECORDED_STEPS, load_plan, suggest
 from pycoll.integrations.torch._ddp_reducer import Reducer

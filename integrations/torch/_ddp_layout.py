@@ -15,8 +15,8 @@ import torch
 from torch import nn
 
 import pycoll
-from pycoll._buckets import BucketPlan, Gradient
-from pycoll._buckets.plan import pieces_by_bucket
+from pycoll.integrations._buckets import BucketPlan, Gradient
+from pycoll.integrations._buckets.plan import pieces_by_bucket
 from pycoll.integrations.torch._tensors import Array, as_array, as_tensor
 
 _ALIGNMENT = 64  # as torch aligns its own tensors

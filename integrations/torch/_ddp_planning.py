@@ -12,9 +12,10 @@ import numpy as np
 import torch
 
 import pycoll
-from pycoll._buckets import BucketPlan, Cost, Gradient, plan_buckets
-from pycoll._buckets.plan_file import dump_plan, parse_plan
-from pycoll._buckets.suggest import Suggestion, suggest_settings
+from pycoll._integration import predict_seconds
+from pycoll.integrations._buckets import BucketPlan, Cost, Gradient, plan_buckets
+from pycoll.integrations._buckets.plan_file import dump_plan, parse_plan
+from pycoll.integrations._buckets.suggest import Suggestion, suggest_settings
 from pycoll.integrations.torch._ddp_state import broadcast_bytes
 from pycoll.integrations.torch._tensors import Array
 
@@ -59,4 +60,4 @@ def suggest(group: pycoll.Group, plan: BucketPlan) -> list[Suggestion]:
 
 
 def _cost(group: pycoll.Group) -> Cost:
-    return lambda nbytes, dtype: _CALL_S + group._predict_seconds(nbytes, dtype)
+    return lambda nbytes, dtype: _CALL_S + predict_seconds(group, nbytes, dtype)

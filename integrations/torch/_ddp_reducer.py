@@ -17,8 +17,8 @@ import torch
 from torch import nn
 
 import pycoll
-from pycoll._buckets import BucketPlan
-from pycoll._buckets.report import Step
+from pycoll.integrations._buckets import BucketPlan
+from pycoll.integrations._buckets.report import Step
 from pycoll.integrations.torch._backend import group_of
 from pycoll.integrations.torch._ddp_layout import Layout, Slot
 from pycoll.integrations.torch._ddp_planning import RECORDED_STEPS, plan_from_times

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
 import pycoll
+from pycoll._integration import reject
 from pycoll.integrations.torch import _collectives as collectives
 from pycoll.integrations.torch._collectives import op_name, user_tag
 from pycoll.integrations.torch._register import BACKEND
@@ -45,7 +46,7 @@ def _call(name: str, default_options: Any = None) -> Callable[[Callable[..., Any
                 work.outputs = method(self, work, *args)
             except (TypeError, ValueError) as error:
                 if default_options and error is not work.refusal:
-                    self.group._reject(error)  # so that the other ranks do not wait for this one
+                    reject(self.group, error)  # so that the other ranks do not wait for this one
                 raise
             work.seal()
             if self._batch is not None:

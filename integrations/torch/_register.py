@@ -36,6 +36,7 @@ def register() -> None:
     # torch asks for a master address before it looks at the backend, and gives its rendezvous
     # handlers no way to tell which backend they serve.
     intercept("init_process_group", _rendezvous)
+    intercept("new_group", _prepare_subgroup)
 
 
 def names_pycoll(backend: object) -> bool:
@@ -68,6 +69,13 @@ def _rendezvous(arguments: Arguments) -> None:
         from pycoll.integrations.torch._backend import rendezvous
 
         rendezvous(arguments)
+
+
+def _prepare_subgroup(arguments: Arguments) -> None:
+    if names_pycoll(arguments.get("backend")):
+        from pycoll.integrations.torch._backend import prepare_subgroup
+
+        prepare_subgroup(arguments)
 
 
 def _create_process_group(request: Any, pg_options: object) -> Any:

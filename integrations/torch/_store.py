@@ -1,130 +1,98 @@
 """torch's key-value store over MPI, for machines where ranks have no TCP address to meet at.
 
-pycoll itself never uses it. gloo sub-groups, torch's start-up barrier and scripts do.
+pycoll itself never uses it. gloo sub-groups and scripts do.
 """
 
 from __future__ import annotations
 
-import itertools
+import functools
 import math
 import threading
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from datetime import timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
 from mpi4py import MPI
 from torch._C._distributed_c10d import Store
 
 import pycoll
-from pycoll import _exit, _mpi
+from pycoll._integration import before_finalize, mpi_turn
 from pycoll.integrations.torch._polling import poll
+from pycoll.integrations.torch._store_node import Node, Request
 
-Turn = Callable[[], AbstractContextManager[None]]  # a thread's turn to call MPI
-
-_QUESTION_TAG = 0
-_ANSWER_TAGS = range(1, 32768)  # every MPI has these
 _IDLE_PAUSE_S = 0.1
-_ANSWER_GRACE_S = 10.0
+_WAITING_PAUSE_S = 5e-3
+_ROUTING_GRACE_S = 10.0
 
 
-class _Question(NamedTuple):
-    source: int
-    answer_tag: int
-    deadline: float
-    needed_keys: list[str]
-    method: str
-    args: tuple[Any, ...]
+class _Service:
+    """A rank's node on MPI. A thread serves the other ranks until all have left."""
 
-
-class _Table:
-    """The data, with the semantics of torch's TCPStore."""
-
-    def __init__(self) -> None:
-        self.values: dict[str, bytes] = {}
-
-    def set(self, key: str, value: bytes) -> None:
-        self.values[key] = value
-
-    def get(self, key: str) -> bytes:
-        return self.values[key]
-
-    def add(self, key: str, amount: int) -> int:
-        total = int(self.values.get(key, b"0")) + amount
-        self.values[key] = str(total).encode()
-        return total
-
-    def append(self, key: str, value: bytes) -> None:
-        self.values[key] = self.values.get(key, b"") + value
-
-    def compare_set(self, key: str, expected: bytes, desired: bytes) -> bytes:
-        if self.values.get(key, b"") == expected:
-            self.values[key] = desired
-        return self.values.get(key, expected)
-
-    def delete_key(self, key: str) -> bool:
-        return self.values.pop(key, None) is not None
-
-    def check(self, keys: list[str]) -> bool:
-        return all(key in self.values for key in keys)
-
-    def num_keys(self) -> int:
-        return len(self.values)
-
-
-class _Server:
-    """A thread of rank 0. It answers each question once: when its keys exist, or too late."""
-
-    def __init__(self, comm: MPI.Intracomm, turn: Turn) -> None:
-        self._comm = comm
-        self._turn = turn
-        self._table = _Table()
-        self._questions: list[_Question] = []
-        self._answers: list[MPI.Request] = []
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        """Collective."""
+        with mpi_turn():
+            self.size = comm.size
+            self.node = Node(comm.rank, comm.size, self._send)
+            self._comm, duplicating = comm.Idup()
+            # Whoever holds the engine's lock while waiting for the GIL stalls all collectives.
+            self._mpi_turn: Callable[[], AbstractContextManager[None]] = (
+                nullcontext if MPI.Query_thread() == MPI.THREAD_MULTIPLE else mpi_turn
+            )
+        self._lock = threading.RLock()  # a signal handler may use the store too
+        self._sending: list[MPI.Request] = []
+        poll(lambda: self._is_complete(duplicating), math.inf)
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="pycoll-store", daemon=True)
         self._thread.start()
-        _exit.before_finalize(self._stop)
+        before_finalize(self._stop)
 
-    def _stop(self) -> None:
-        self._stopping = True
-        self._thread.join()
+    def ask(self, requests: Sequence[Request], timeout_s: float) -> dict[int, Any]:
+        """The answers that came in time, by the index of their request."""
+        answers: dict[int, Any] = {}
+        with self._lock:
+            for index, request in enumerate(requests):
+                self.node.ask(request, functools.partial(answers.__setitem__, index))
+        self._serve_until(lambda: len(answers) == len(requests), timeout_s)
+        return answers
+
+    def _is_complete(self, request: MPI.Request) -> bool:
+        with self._mpi_turn():
+            return request.Test()
+
+    def _send(self, rank: int, message: Any) -> None:
+        with self._mpi_turn():
+            self._sending.append(self._comm.isend(message, rank))
+
+    def _serve(self) -> bool:
+        """Whether a message had arrived."""
+        with self._lock:
+            arrived = []
+            with self._mpi_turn():
+                while message := self._comm.improbe():
+                    arrived.append(message.recv())
+                self._sending = [request for request in self._sending if not request.Test()]
+            for content in arrived:
+                self.node.receive(content)
+        return bool(arrived)
+
+    def _serve_until(self, done: Callable[[], bool], timeout_s: float) -> None:
+        def served_and_done() -> bool:
+            self._serve()
+            return done()
+
+        poll(served_and_done, timeout_s, _WAITING_PAUSE_S)
 
     def _run(self) -> None:
         while not self._stopping:
             poll(lambda: self._stopping or self._serve(), math.inf, _IDLE_PAUSE_S)
 
-    def _serve(self) -> bool:
-        """Whether there was a new question."""
-        known = len(self._questions)
-        with self._turn():
-            while message := self._comm.improbe(tag=_QUESTION_TAG):
-                source, answer_tag, timeout_s, *rest = message.recv()
-                deadline = time.monotonic() + timeout_s
-                self._questions.append(_Question(source, answer_tag, deadline, *rest))
-            asked = len(self._questions) > known
-            self._questions = [q for q in self._questions if not self._try_to_answer(q)]
-            self._answers = [request for request in self._answers if not request.Test()]
-        return asked
-
-    def _try_to_answer(self, question: _Question) -> bool:
-        answer: Any
-        if self._table.check(question.needed_keys):
-            try:
-                answer = getattr(self._table, question.method)(*question.args)
-            except ValueError as error:
-                answer = error
-        elif time.monotonic() > question.deadline:
-            missing = [key for key in question.needed_keys if key not in self._table.values]
-            answer = pycoll.CollectiveTimeout(
-                f"no rank set {missing} in the store in time. "
-                "Check that all ranks make the same groups in the same order."
-            )
-        else:
-            return False
-        self._answers.append(self._comm.isend(answer, question.source, question.answer_tag))
-        return True
+    def _stop(self) -> None:
+        self._stopping = True
+        with self._lock, self._mpi_turn():
+            everyone_has_left = self._comm.Ibarrier()
+        self._serve_until(lambda: self._is_complete(everyone_has_left), math.inf)
+        self._thread.join()
 
 
 def _as_bytes(value: str | bytes) -> bytes:
@@ -132,55 +100,57 @@ def _as_bytes(value: str | bytes) -> bytes:
 
 
 class MpiStore(Store):
-    """Takes over `comm`. Keep a reference to it: torch's own does not keep the Python half."""
+    """Making one is collective. Keep a reference to it: torch's does not keep the Python half."""
 
     def __init__(self, comm: MPI.Intracomm) -> None:
         super().__init__()
-        self._comm = comm
-        self._answer_tags = itertools.cycle(_ANSWER_TAGS)
-        with _mpi.locked():
-            self._rank = comm.rank
-            # Whoever holds the engine's lock while waiting for the GIL stalls all collectives.
-            self._turn: Turn = (
-                nullcontext if MPI.Query_thread() == MPI.THREAD_MULTIPLE else _mpi.locked
-            )
-        self._server = _Server(comm, self._turn) if self._rank == 0 else None
+        self._service = _Service(comm)
 
-    def _ask(
-        self,
-        method: str,
-        *args: Any,
-        once_set: list[str] | None = None,
-        timeout: timedelta | None = None,
-    ) -> Any:
+    def _request(self, method: str, key: str, value: object = None) -> Request:
+        return Request(self._service.node.owner_of(key), method, key, value)
+
+    def _seconds(self, timeout: timedelta | None = None) -> float:
         timeout = timeout or self.timeout  # type: ignore[attr-defined]
-        timeout_s = timeout.total_seconds() or math.inf
-        answers = []
-        with self._turn():
-            tag = next(self._answer_tags)
-            question = (self._rank, tag, timeout_s, once_set or [], method, args)
-            sending = self._comm.isend(question, 0, _QUESTION_TAG)
+        return timeout.total_seconds() or math.inf
 
-        def answered() -> bool:
-            with self._turn():
-                if sending.Test() and (message := self._comm.improbe(0, tag)):
-                    answers.append(message.recv())
-            return bool(answers)
+    def _ask_all(self, requests: Sequence[Request]) -> list[Any]:
+        timeout_s = self._seconds() + _ROUTING_GRACE_S
+        answers = self._service.ask(requests, timeout_s)
+        for index, request in enumerate(requests):
+            if index not in answers:
+                raise pycoll.CollectiveTimeout(
+                    f"the store did not answer {request.method}({request.key!r}) in "
+                    f"{timeout_s:g} s. Check that rank {request.owner}, which holds that key, "
+                    "and all other ranks are running."
+                )
+            if isinstance(answers[index], Exception):
+                raise answers[index]
+        return [answers[index] for index in range(len(requests))]
 
-        if not poll(answered, timeout_s + _ANSWER_GRACE_S, longest_pause_s=5e-3):
+    def _ask(self, method: str, key: str, value: object = None) -> Any:
+        return self._ask_all([self._request(method, key, value)])[0]
+
+    def _get_all(self, keys: list[str], timeout: timedelta | None) -> dict[int, bytes]:
+        requests = [self._request("get", key) for key in keys]
+        values = self._service.ask(requests, self._seconds(timeout))
+        late = [index for index in range(len(keys)) if index not in values]
+        # A short timeout may pass while the requests travel, which says nothing of the keys.
+        are_set = self._ask_all([self._request("check", keys[index]) for index in late])
+        if missing := [keys[index] for index, is_set in zip(late, are_set) if not is_set]:
             raise pycoll.CollectiveTimeout(
-                f"rank 0, which holds the store, did not answer {method}{args} in {timeout_s:g} s. "
-                "Check that it is running."
+                f"no rank set {missing} in the store in time. "
+                "Check that all ranks make the same groups in the same order."
             )
-        if isinstance(answers[0], Exception):
-            raise answers[0]
-        return answers[0]
+        return dict(zip(late, self._ask_all([requests[index] for index in late]))) | values
 
     def set(self, key: str, value: str | bytes) -> None:
         self._ask("set", key, _as_bytes(value))
 
     def get(self, key: str) -> Any:
-        return self._ask("get", key, once_set=[key])
+        return self._get_all([key], None)[0]
+
+    def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
+        self._get_all(keys, timeout)
 
     def add(self, key: str, value: int) -> Any:
         return self._ask("add", key, value)
@@ -189,19 +159,17 @@ class MpiStore(Store):
         self._ask("append", key, _as_bytes(value))
 
     def compare_set(self, key: str, expected_value: str | bytes, desired_value: str | bytes) -> Any:
-        return self._ask("compare_set", key, _as_bytes(expected_value), _as_bytes(desired_value))
+        return self._ask("compare_set", key, (_as_bytes(expected_value), _as_bytes(desired_value)))
 
     def delete_key(self, key: str) -> Any:
         return self._ask("delete_key", key)
 
-    def check(self, keys: list[str]) -> Any:
-        return self._ask("check", keys)
+    def check(self, keys: list[str]) -> bool:
+        return all(self._ask_all([self._request("check", key) for key in keys]))
 
-    def num_keys(self) -> Any:
-        return self._ask("num_keys")
-
-    def wait(self, keys: list[str], timeout: timedelta | None = None) -> None:
-        self._ask("check", keys, once_set=keys, timeout=timeout)
+    def num_keys(self) -> int:
+        ranks = range(self._service.size)
+        return sum(self._ask_all([Request(rank, "num_keys", "") for rank in ranks]))
 
     def clone(self) -> MpiStore:
         return self  # any thread may use it

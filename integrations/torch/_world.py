@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import hashlib
 import os
+import socket
 import sys
 import warnings
 from typing import TYPE_CHECKING, NoReturn
 
+import numpy as np
+
 import pycoll
-from pycoll import _mpi
+from pycoll import _integration
 from pycoll.integrations.torch._settings import Settings
 
 if TYPE_CHECKING:
@@ -29,10 +34,6 @@ class World:
     def __init__(self, settings: Settings) -> None:
         """Collective over the whole job. Aggregator ranks do not return."""
         comm = start_mpi()
-        from mpi4py import MPI
-
-        from pycoll.integrations.torch._store import MpiStore
-
         self.settings = settings
         self._defaults = Settings()
         self._in_use = False
@@ -48,12 +49,25 @@ class World:
         self._group: pycoll.Group | None = group
         self.comm: MPI.Intracomm = group.comm
         self.rank, self.size = group.rank, group.size
-        with _mpi.locked():
-            node = self.comm.Split_type(MPI.COMM_TYPE_SHARED)
-            self._local_rank, self._local_size = node.rank, node.size
-            node.Free()
-            store_comm = self.comm.Dup()
-        self.store: MpiStore = MpiStore(store_comm)
+        self._local_rank, self._local_size = _place_on_host(group)
+
+    @functools.cached_property
+    def store(self) -> MpiStore:
+        """Collective when first used."""
+        from pycoll.integrations.torch._store import MpiStore
+
+        pycoll.barrier(self.current_group())  # with a timeout, which MPI's own calls lack
+        return MpiStore(self.comm)
+
+    @functools.cached_property
+    def meeting_group(self) -> pycoll.Group:
+        """All workers again, for barriers that must not queue among a script's calls. Collective
+        when first used."""
+        return self.current_group().subgroup(range(self.size), name="torch-start-up")
+
+    def current_group(self) -> pycoll.Group:
+        """The group of all workers. Collective if it has been closed."""
+        return self._group or self._group_with(self._defaults)
 
     def open_group(self, settings: Settings) -> pycoll.Group:
         """The group of all workers, for a new default process group. Collective."""
@@ -112,12 +126,13 @@ class World:
             MPI.COMM_WORLD = self.comm  # type: ignore[misc]
 
     def export_variables(self) -> None:
-        """Set what torchrun would. Nothing listens at the master address."""
+        """Set what torchrun and DeepSpeed's launcher would. The master address is unused."""
         values = {
             "RANK": self.rank,
             "WORLD_SIZE": self.size,
             "LOCAL_RANK": self._local_rank,
             "LOCAL_WORLD_SIZE": self._local_size,
+            "LOCAL_SIZE": self._local_size,  # DeepSpeed's device count on CPUs
         }
         for name, value in values.items():
             os.environ[name] = str(value)
@@ -139,6 +154,10 @@ def join(settings: Settings) -> World:
     return _world
 
 
+def has_started() -> bool:
+    return _world is not None
+
+
 def has_aggregators() -> bool:
     return _world is not None and _world.aggregators > 0
 
@@ -151,10 +170,10 @@ def start_mpi() -> MPI.Intracomm:
             "pycoll runs on MPI, which cannot connect the processes that torchrun starts. "
             + USE_MPIEXEC
         )
-    _mpi.start()
+    _integration.start_mpi()
     from mpi4py import MPI
 
-    with _mpi.locked():
+    with _integration.mpi_turn():
         size, thread_level = MPI.COMM_WORLD.size, MPI.Query_thread()
     if size == 1 and announced not in ("", "1"):
         raise pycoll.Error(
@@ -166,8 +185,16 @@ def start_mpi() -> MPI.Intracomm:
             "the torch backend calls MPI from several threads, one at a time, but MPI was started "
             "below THREAD_SERIALIZED. Set MPI4PY_RC_THREAD_LEVEL=serialized or multiple."
         )
-    _mpi.own_all_calls()
+    _integration.own_all_calls()
     return MPI.COMM_WORLD
+
+
+def _place_on_host(group: pycoll.Group) -> tuple[int, int]:
+    """This rank's number among those of its host, and how many they are. Collective."""
+    digest = hashlib.sha256(socket.gethostname().encode()).digest()
+    hosts = pycoll.allgather(group, np.frombuffer(digest, np.uint64, count=1))
+    is_local = hosts == hosts[group.rank]
+    return int(is_local[: group.rank].sum()), int(is_local.sum())
 
 
 def _exit_as_aggregator() -> NoReturn:

@@ -6,7 +6,6 @@ import functools
 import math
 from dataclasses import dataclass, replace
 
-from pycoll._buckets import Gradient, plan_buckets, schedule
 from pycoll._tools.estimate import overhead
 from pycoll._tools.estimate.layout import (
     MEGATRON_BUCKET,
@@ -20,6 +19,7 @@ from pycoll._tools.estimate.network import Groups, Links
 from pycoll._tools.estimate.shapes import ITEM_BYTES
 from pycoll._tools.estimate.stages import Stage, distinct_stages
 from pycoll._tools.estimate.work import Work
+from pycoll.integrations._buckets import Gradient, plan_buckets, schedule
 
 _DDP_PIECES = 64  # that the bucket planner may cut between; more would change little
 _SCALAR_BYTES = 4

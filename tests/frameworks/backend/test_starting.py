@@ -62,6 +62,10 @@ def test_a_subgroup_beside_gloo(torch, idle_dist, comm, shared_path, group_of):
     if comm.rank > 0:
         assert count_ranks(torch, group) == 3
         assert group_of(group).stats()["calls"] == 1
+    line = idle_dist.new_group([0, 1, 2], backend="pycoll", pg_options={"topology": "3:mesh"})
+    if comm.rank < 3:
+        assert count_ranks(torch, line) == 3
+        assert group_of(line).topology == pycoll.Topology((3,), wrap=False)
     with pytest.raises(pycoll.Error, match="already running on gloo"):
         start()
     idle_dist.barrier()
@@ -133,3 +137,17 @@ def test_store(dist, size):
     assert [store.delete_key(f"own{rank}") for _ in range(2)] == [True, False]
     with pytest.raises(RuntimeError, match=r"no rank set .*never"):
         store.wait(["late", "never"], timedelta(seconds=0.1))
+    store.wait(["late", "winner"], timedelta(milliseconds=1))
+
+
+@on_4_ranks
+def test_the_barrier_after_new_group_leaves_the_store_alone(torch, dist, comm, monkeypatch):
+    monkeypatch.setenv("TORCH_DIST_INIT_BARRIER", "1")
+    store = dist.distributed_c10d._get_default_store()
+    keys = store.num_keys()
+    time.sleep(0.2 * (comm.rank == 3))
+    entered = time.monotonic()
+    dist.new_group([0, 1])
+    left = time.monotonic()
+    assert left >= max(comm.allgather(entered))
+    assert store.num_keys() == keys

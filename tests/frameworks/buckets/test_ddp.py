@@ -18,8 +18,8 @@ from torch import nn  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
 import pycoll  # noqa: E402
-from pycoll._buckets import Gradient, schedule  # noqa: E402
-from pycoll._buckets.plan_file import dump_plan, parse_plan  # noqa: E402
+from pycoll.integrations._buckets import Gradient, schedule  # noqa: E402
+from pycoll.integrations._buckets.plan_file import dump_plan, parse_plan  # noqa: E402
 from pycoll.integrations.torch import DistributedDataParallel  # noqa: E402
 from pycoll.integrations.torch._backend import group_of  # noqa: E402
 

@@ -5,12 +5,12 @@ from harness import require
 SCRIPT = """
 import os
 import torch, torch.distributed as dist
-from pycoll import _mpi
-from pycoll._buckets import Gradient, schedule
-from pycoll._buckets.plan_file import dump_plan
+from pycoll import _integration
+from pycoll.integrations._buckets import Gradient, schedule
+from pycoll.integrations._buckets.plan_file import dump_plan
 from pycoll.integrations.torch import DistributedDataParallel
 
-_mpi.own_all_calls = lambda: None  # the promise that allows a thread under THREAD_SERIALIZED
+_integration.own_all_calls = lambda: None  # it allows a thread under THREAD_SERIALIZED
 dist.init_process_group("pycoll", pg_options={"topology": "2"})
 gloo = dist.new_group(backend="gloo")
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from dataclasses import asdict
 
-from pycoll._buckets.plan import Bucket, BucketPlan, Gradient, pieces_by_bucket
+from pycoll.integrations._buckets.plan import Bucket, BucketPlan, Gradient, pieces_by_bucket
 
 _FORMAT = "pycoll bucket plan"
 _VERSION = 1

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pycoll._buckets.plan import BucketPlan, pieces_by_bucket
-from pycoll._buckets.suggest import Suggestion
-from pycoll._output import format_bytes, format_seconds, format_table, new_figure, save_figure
+from pycoll._integration import format_bytes, format_seconds, format_table, new_figure, save_figure
+from pycoll.integrations._buckets.plan import BucketPlan, pieces_by_bucket
+from pycoll.integrations._buckets.suggest import Suggestion
 
 _BACKWARD, _HIDDEN, _EXPOSED = "#9aa0a6", "#1b7837", "#d95f02"
 

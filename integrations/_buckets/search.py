@@ -15,7 +15,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from pycoll._buckets.plan import BucketPlan, Cost, Gradient, schedule
+from pycoll.integrations._buckets.plan import BucketPlan, Cost, Gradient, schedule
 
 PIECE_BYTES = 8 << 20
 _CUT_ALIGNMENT = 256  # a cache line of A64FX, and whole elements of every dtype

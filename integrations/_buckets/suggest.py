@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from pycoll._buckets.plan import BucketPlan, Cost, Gradient, schedule
+from pycoll.integrations._buckets.plan import BucketPlan, Cost, Gradient, schedule
 
 _STEPS_PER_OCTAVE = 4
 _NEARLY = 1.01
