@@ -155,6 +155,7 @@ lint-python: $(B)/frameworks/test.ok
 	$(LINT)/ruff check
 	$(LINT)/ruff format --check
 	$(LINT)/mypy
+	$(LINT)/lint-imports --no-cache
 
 lint-c: $(B)/frameworks/test.ok
 	$(LINT)/clang-format --dry-run --Werror $(C_FILES)

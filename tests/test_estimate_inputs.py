@@ -9,8 +9,8 @@ from estimate_samples import GPT2, LLAMA_7B, made_up_probe
 from harness import ROOT
 from pycoll._tools.estimate.machines import load_machines
 from pycoll._tools.estimate.model import from_config, from_fields
+from pycoll._tools.estimate.numbers import parse_number
 from pycoll._tools.estimate.probe_file import load_probe
-from pycoll._tools.estimate.text import parse_number
 
 HEADER = (
     "name,tflops,memory_gb_per_s,memory_gib,max_nodes,link_gbit_per_s,latency_us,"

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pycoll._errors import Error
+from pycoll._tools.cli import _model
 from pycoll._tools.cli._common import (
     add_json_argument,
     add_plot_argument,
@@ -17,7 +18,7 @@ from pycoll._tools.cli._common import (
     positive_int,
     print_json,
 )
-from pycoll._tools.estimate import arguments, plot, report
+from pycoll._tools.estimate import plot, report
 from pycoll._tools.estimate.layout import STRATEGIES
 from pycoll._tools.estimate.machines import Machine, Peak, load_machines, probed_machine
 from pycoll._tools.estimate.model import OwnModel
@@ -25,22 +26,22 @@ from pycoll._tools.estimate.ranking import MICRO_BATCHES, Request, rank
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    arguments.add_model_arguments(parser)
+    _model.add_model_arguments(parser)
     add = parser.add_argument_group("the run").add_argument
-    add("--tokens", "--train-tokens", type=arguments.amount, help="in all, as 380e9 or 380B")
-    add("--global-batch-size", type=arguments.size, metavar="N", help="samples in a step")
+    add("--tokens", "--train-tokens", type=_model.amount, help="in all, as 380e9 or 380B")
+    add("--global-batch-size", type=_model.size, metavar="N", help="samples in a step")
     add("--deadline", type=duration, default=math.inf, help="as 72h or 30d")
-    add("--budget", type=arguments.amount, default=math.inf, help="in the machines' unit of cost")
+    add("--budget", type=_model.amount, default=math.inf, help="in the machines' unit of cost")
     add = parser.add_argument_group("the machines").add_argument
     add("--machines", action="append", metavar="FILE", help="a CSV list, or `fugaku`; may repeat")
     add("--probe", type=Path, metavar="FILE", help="one more machine type, by its probe")
     add("--profile", type=Path, metavar="FILE", help="that machine's network, from `pycoll tune`")
-    add("--max-nodes", type=arguments.size, metavar="N", help="(default: the list's; else 1)")
-    add("--efficiency", type=arguments.share, help="the share of the peak to assume with no probe")
+    add("--max-nodes", type=_model.size, metavar="N", help="(default: the list's; else 1)")
+    add("--efficiency", type=_model.share, help="the share of the peak to assume with no probe")
     group = parser.add_argument_group("the layouts to try (lists take commas)")
     _add_layout_arguments(group, "all", list(MICRO_BATCHES))
-    group.add_argument("--pp", type=arguments.sizes, default=[], help="(default: all)")
-    group.add_argument("--nodes", type=arguments.sizes, default=[], help="(default: all)")
+    group.add_argument("--pp", type=_model.sizes, default=[], help="(default: all)")
+    group.add_argument("--nodes", type=_model.sizes, default=[], help="(default: all)")
     add = parser.add_argument
     add("--rank-by", choices=("time", "cost"), default="time")
     add("--top", type=positive_int, default=10, metavar="N", help="rows to print (default: 10)")
@@ -51,7 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     summary = "time a model's layers on this machine (under mpiexec for several ranks a node)"
     actions = parser.add_subparsers(dest="action", metavar="[probe]", prog=parser.prog)
     probe = actions.add_parser("probe", help=summary, description=summary)
-    arguments.add_model_arguments(probe)
+    _model.add_model_arguments(probe)
     _add_layout_arguments(probe.add_argument_group("the shapes to time"), "1,2,4,8", [1])
     probe.add_argument(
         "-o", "--output", type=Path, required=True, metavar="FILE", help="to write, or to add to"
@@ -62,9 +63,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_layout_arguments(group: argparse._ArgumentGroup, tp: str, micro: list[int]) -> None:
     add = group.add_argument
     add("--strategies", type=_strategies, default=STRATEGIES, help=f"of {','.join(STRATEGIES)}")
-    add("--tp", type=arguments.sizes, default=[], help=f"(default: {tp})")
+    add("--tp", type=_model.sizes, default=[], help=f"(default: {tp})")
     usual = ",".join(map(str, micro))
-    add("--micro-batch-size", type=arguments.sizes, default=micro, help=f"(default: {usual})")
+    add("--micro-batch-size", type=_model.sizes, default=micro, help=f"(default: {usual})")
 
 
 def _strategies(text: str) -> list[str]:
@@ -79,7 +80,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _estimate(args: argparse.Namespace) -> int:
-    model = arguments.read_model(args)
+    model = _model.read_model(args)
     if args.tokens is None or args.global_batch_size is None:
         raise ValueError("give the size of the run with --tokens and --global-batch-size")
     machines = _machines(args)
@@ -129,7 +130,7 @@ def _machines(args: argparse.Namespace) -> list[Machine]:
 
 
 def _probe(args: argparse.Namespace) -> int:
-    model = arguments.read_model(args)
+    model = _model.read_model(args)
     if importlib.util.find_spec("torch") is None:
         raise Error("probing needs torch. Install pycoll with its 'torch' extra.")
     from pycoll._tools.estimate.probe import Ranks

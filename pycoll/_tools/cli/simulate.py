@@ -10,6 +10,7 @@ from pycoll._output import format_bytes, format_seconds, format_table
 from pycoll._tools.cli import _common
 from pycoll._tools.cli.settings import add_settings, read_settings
 from pycoll._tools.simulate import COLLECTIVES, PEERS, Call, Simulation
+from pycoll._tools.text import read_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -74,12 +75,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _read_groups(path: str) -> list[list[int]]:
-    data = Path(path).read_bytes()
-    text = data.decode(
-        "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace"
-    )
     groups = []
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(read_text(Path(path)).splitlines(), 1):
         words = re.findall(r"[^\s,;\"]+", line.partition("#")[0])
         for word in words:
             if not (word.isascii() and word.isdigit()):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from pycoll._tools.estimate.shapes import Shape
-from pycoll._tools.estimate.text import read_text
+from pycoll._tools.text import read_text
 
 MAX_LAYERS = 4096
 MAX_SIZE = 2**24

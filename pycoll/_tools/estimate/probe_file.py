@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pycoll._tools.estimate.shapes import PARTS, Shape
-from pycoll._tools.estimate.text import read_text
+from pycoll._tools.text import read_text
 
 FORMAT, VERSION = "pycoll probe", 1
 

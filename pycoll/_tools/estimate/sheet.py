@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pycoll._tools.estimate.text import parse_number, read_text
+from pycoll._tools.estimate.numbers import parse_number
+from pycoll._tools.text import read_text
 
 _SEPARATORS = ",;\t|"
 _IGNORED = "ignored"

@@ -12,6 +12,7 @@ import numpy as np
 from pycoll._errors import TopologyError
 from pycoll._native import lib
 from pycoll._tools.map.job import Allocation, Integers
+from pycoll._tools.text import read_text
 from pycoll._topology import Topology
 
 _HOST = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
@@ -78,11 +79,8 @@ def host_list(allocation: Allocation, hosts: Path | None) -> Format:
 
 def _read_hosts(path: Path, nodes: int) -> Sequence[str]:
     """One name a line. Repeats, as in PBS's node file, and "slots=4" after a name are ignored."""
-    content = path.read_bytes()
-    wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    text = content.decode("utf-16" if wide else "utf-8-sig", errors="replace")
     names: dict[str, None] = {}
-    for number, line in enumerate(text.splitlines(), 1):
+    for number, line in enumerate(read_text(path).splitlines(), 1):
         words = line.partition("#")[0].split()
         if not words:
             continue

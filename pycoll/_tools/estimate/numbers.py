@@ -1,33 +1,11 @@
-"""Decode text and numbers as editors and spreadsheets save them."""
+"""Numbers as spreadsheets save them, in either convention."""
 
 from __future__ import annotations
 
-import codecs
 import math
 import re
-from pathlib import Path
 
-MAX_FILE_BYTES = 16 << 20
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-
-
-def read_text(path: Path) -> str:
-    with path.open("rb") as file:
-        data = file.read(MAX_FILE_BYTES + 1)
-    if len(data) > MAX_FILE_BYTES:
-        raise ValueError(f"{path} is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
-    if data.startswith(b"PK\x03\x04"):
-        raise ValueError(f"{path} is a workbook or an archive, not text. Save it as CSV.")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    else:
-        encoding = "utf-8-sig"
-    try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")  # Excel's plain "CSV" in the West
 
 
 def parse_number(text: str, decimal_mark: str | None, *, whole: bool = False) -> float:
