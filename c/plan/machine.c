@@ -6,7 +6,8 @@
 #include <string.h>
 
 /* Message costs follow RIKEN's published ping-pong times. What Sendrecv takes beyond a ping-pong is
- * the part that cannot overlap, and is charged to the cores. */
+ * the part that cannot overlap, and is charged to the cores. docs/testbeds.md gives the source of
+ * each figure. */
 void pycoll_machine_fugaku(pycoll_machine *machine) {
     *machine = (pycoll_machine){.latency_s = 1.05e-6,
                                 .message_s = 0.55e-6,
@@ -19,6 +20,13 @@ void pycoll_machine_fugaku(pycoll_machine *machine) {
                                 .add_bytes_per_s = 20e9,
                                 .node_latency_s = 0.4e-6,
                                 .node_bytes_per_s = 20e9,
+                                .copy_bytes_per_s = 28e9,
+                                .domains = 4,
+                                .domain_bytes_per_s = 145e9,
+                                .wake_s = 5e-6,
+                                .put_latency_s = 1.23e-6,
+                                .put_s = 0.46e-6,
+                                .register_s = 10e-6,
                                 .eager_bytes = 38896};
 }
 

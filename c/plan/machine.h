@@ -7,18 +7,25 @@
 #include <stdint.h>
 
 typedef struct {
-    double latency_s;         /* an empty message to a neighbour, from send to receipt */
-    double message_s;         /* the part of that which occupies the two cores */
-    double hop_s;             /* each further hop */
-    double rendezvous_s;      /* extra latency above `eager_bytes` */
-    double rendezvous_core_s; /* the part of that which occupies the two cores */
-    double eager_bytes_per_s; /* the two cores' copying of a message of up to `eager_bytes` */
-    double link_bytes_per_s;  /* one way */
-    double links_at_once;     /* that one node really drives */
-    double add_bytes_per_s;   /* of one operand, on one core */
-    double node_latency_s;    /* one round through shared memory */
-    double node_bytes_per_s;  /* one core's copy through shared memory */
-    double background_share;  /* of a core, that a call between nodes takes from a computation */
+    double latency_s;          /* an empty message to a neighbour, from send to receipt */
+    double message_s;          /* the part of that which occupies the two cores */
+    double hop_s;              /* each further hop */
+    double rendezvous_s;       /* extra latency above `eager_bytes` */
+    double rendezvous_core_s;  /* the part of that which occupies the two cores */
+    double eager_bytes_per_s;  /* the two cores' copying of a message of up to `eager_bytes` */
+    double link_bytes_per_s;   /* one way */
+    double links_at_once;      /* that one node really drives */
+    double add_bytes_per_s;    /* of one operand, on one core */
+    double node_latency_s;     /* one round through shared memory */
+    double node_bytes_per_s;   /* one core's copy through shared memory */
+    double copy_bytes_per_s;   /* one core's copy within its rank */
+    double domains;            /* a node's memories, each of which serves some of its ranks */
+    double domain_bytes_per_s; /* one's reads plus writes, by cores and the network together */
+    double wake_s;             /* the core that wakes a sleeping thread */
+    double put_latency_s;      /* uTofu: an empty put to a neighbour, from posting to notice */
+    double put_s;              /* the part of that which occupies the two cores */
+    double register_s;         /* registering and releasing one buffer on one interface */
+    double background_share;   /* of a core, that a call between nodes takes from a computation */
     size_t eager_bytes;
     size_t chunk_bytes; /* the best message size for a pipeline; 0 if not measured */
 

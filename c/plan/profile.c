@@ -33,6 +33,13 @@ static const key keys[] = {
     {FIELD(add_bytes_per_s), REAL, 1e3, 1e18},
     {FIELD(node_latency_s), REAL, 0, 10},
     {FIELD(node_bytes_per_s), REAL, 1e3, 1e18},
+    {FIELD(copy_bytes_per_s), REAL, 1e3, 1e18},
+    {FIELD(domains), REAL, 1, 1024},
+    {FIELD(domain_bytes_per_s), REAL, 1e3, 1e19},
+    {FIELD(wake_s), REAL, 0, 10},
+    {FIELD(put_latency_s), REAL, 0, 10},
+    {FIELD(put_s), REAL, 0, 10},
+    {FIELD(register_s), REAL, 0, 10},
     {FIELD(background_share), REAL, 0, 0.9},
     {FIELD(eager_bytes), WHOLE, 0, 1 << 30},
     {FIELD(chunk_bytes), WHOLE, 0, 1 << 30},
@@ -144,6 +151,7 @@ static pycoll_status read_file(FILE *file, const char *path, pycoll_machine *mac
                       PYCOLL_PROFILE_VERSION);
     /* A profile may lower a latency and leave the cores' part of it at Fugaku's figure. */
     machine->message_s = fmin(machine->message_s, machine->latency_s);
+    machine->put_s = fmin(machine->put_s, machine->put_latency_s);
     machine->rendezvous_core_s = fmin(machine->rendezvous_core_s, machine->rendezvous_s);
     return PYCOLL_OK;
 }
