@@ -14,7 +14,7 @@ from pycoll._tools.plan.symbolic import PlanError
 from pycoll._tools.plan.verify import verify
 
 ROUTED = ["allreduce", "reduce_scatter", "allgather", "broadcast", "reduce"]
-NEIGHBOUR_ONLY = ("ring", "torus", "tree")
+NEIGHBOUR_ONLY = ("ring", "torus", "tree", "forest")
 KINDS = [
     ("float32", "sum"),
     ("bfloat16", "sum"),
@@ -135,6 +135,24 @@ def test_every_collective_has_a_sound_plan(placed):
     ):
         call = Call(count, collective, dtype, root=placement.ranks // 2)
         assert verify_all(planner, call, in_place)
+
+
+@pytest.mark.parametrize("collective", ROUTED)
+@pytest.mark.parametrize(
+    "placed",
+    [
+        ("tofu:2x1x2x2x3x2", 48, [rank for rank in range(48) if rank not in (5, 30)]),
+        ("4x4", 32, range(2, 32)),  # two ranks on each of 15 nodes
+        ("4x4", 32, range(3, 32)),  # and one node with only one
+    ],
+    ids=["holes", "two-a-node", "uneven"],
+)
+def test_forests_hold_around_holes(placed, collective):
+    placement = Placement(*placed)
+    parts = placement.ranks if collective in ("reduce_scatter", "allgather") else 1
+    planner = Planner(placement, chunk_bytes=100)
+    call = Call(1500 // parts, collective, "bfloat16", algorithm="torus", root=7)
+    assert "forest" in verify_all(planner, call, in_place=True)
 
 
 @pytest.mark.parametrize("topology", ["16", "4x8", "10", "switch"])

@@ -18,11 +18,12 @@ static bool has_cycle(const pycoll_grid *grid) {
     return false;
 }
 
-int pycoll_most_lanes(const pycoll_setup *setup, const pycoll_schedule *schedule) {
+int pycoll_most_lanes(const pycoll_setup *setup, const pycoll_call *call,
+                      const pycoll_schedule *schedule) {
     const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
     if (grid)
         return grid->axes * (has_cycle(grid) ? 2 : 1);
-    return schedule->entry->lanes ? schedule->entry->lanes(setup) : 1;
+    return schedule->entry->lanes ? schedule->entry->lanes(setup, call) : 1;
 }
 
 static void share_lanes(const pycoll_setup *setup, const pycoll_call *call, bool weighted,

@@ -9,7 +9,8 @@ enum {
 }; /* slots on a lane: enough to hide a step's latency and additions */
 
 /* The most lanes that a schedule's method can keep busy. */
-int pycoll_most_lanes(const pycoll_setup *setup, const pycoll_schedule *schedule);
+int pycoll_most_lanes(const pycoll_setup *setup, const pycoll_call *call,
+                      const pycoll_schedule *schedule);
 
 /* Given a schedule's method and number of lanes, fill in the rest: the cheapest cut, and its cost.
  */

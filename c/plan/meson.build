@@ -5,6 +5,7 @@ core_sources += files(
     'cursor.c',
     'cut.c',
     'direct.c',
+    'forest.c',
     'limits.c',
     'machine.c',
     'mpi.c',

@@ -34,15 +34,18 @@ struct pycoll_method_entry {
      * routed collectives of them. */
     void (*reduce)(pycoll_builder *builder);
     void (*reduce_to_root)(pycoll_builder *builder, int root_node);
-    bool ends_at_owners; /* `reduce` leaves each node of the grid an equal part, axis by axis */
-    bool one_leader;     /* one rank of each node uses the network, not as many as all nodes have */
-    bool adds_once;      /* the owner takes all operands from the network in one step */
+    /* Optional: `reduce` can leave each node an equal part, and this is the node that gets `part`.
+     */
+    int (*owner)(const pycoll_plan *plan, const pycoll_lane *lane, int part);
+    bool one_leader; /* one rank of each node uses the network, not as many as all nodes have */
+    bool adds_once;  /* the owner takes all operands from the network in one step */
     /* Optional: all phases of one fragment, in place of pycoll_build_routed. */
     void (*program)(pycoll_builder *builder);
 
     /* Its lanes and fragments. With a grid there is a lane for each axis and direction. */
     const pycoll_grid *(*grid)(const pycoll_setup *setup, const pycoll_schedule *schedule);
-    int (*lanes)(const pycoll_setup *setup); /* optional: their number, if there is no grid */
+    /* Optional: their number, if there is no grid. */
+    int (*lanes)(const pycoll_setup *setup, const pycoll_call *call);
     /* Optional: a lane's share of the vector, relative to the others'. */
     double (*lane_weight)(const pycoll_setup *setup, const pycoll_call *call,
                           const pycoll_schedule *schedule, int lane);
@@ -56,7 +59,7 @@ struct pycoll_method_entry {
 };
 
 extern const pycoll_method_entry pycoll_by_ring, pycoll_by_torus;
-extern const pycoll_method_entry pycoll_by_tree;
+extern const pycoll_method_entry pycoll_by_tree, pycoll_by_forest;
 extern const pycoll_method_entry pycoll_by_swing_bandwidth, pycoll_by_swing_latency;
 extern const pycoll_method_entry pycoll_by_node, pycoll_by_node_at_once;
 extern const pycoll_method_entry pycoll_by_aggregators;

@@ -161,8 +161,7 @@ pycoll_row pycoll_flat_row(const pycoll_plan *plan) {
 }
 
 bool pycoll_ends_at_owners(const pycoll_setup *setup, const pycoll_schedule *schedule) {
-    return schedule->entry->ends_at_owners &&
-           setup->embedding->fewest_local == setup->embedding->most_local;
+    return schedule->entry->owner && setup->embedding->fewest_local == setup->embedding->most_local;
 }
 
 bool pycoll_is_staged(const pycoll_setup *setup, const pycoll_call *call,

@@ -41,6 +41,7 @@ typedef enum {
     PYCOLL_BY_RING,
     PYCOLL_BY_TORUS,
     PYCOLL_BY_TREE,
+    PYCOLL_BY_FOREST,
     PYCOLL_BY_SWING_BANDWIDTH,
     PYCOLL_BY_SWING_LATENCY,
     PYCOLL_BY_NODE,         /* one node: each rank finishes a part */
@@ -189,6 +190,10 @@ struct pycoll_phase {
             int parent, children;
             int child[PYCOLL_MAX_CHILDREN + 1];
         } tree;
+        struct {
+            const pycoll_ordered_tree *tree;
+            int parent;
+        } gather;
         struct {
             const pycoll_lane *lane; /* NULL for rank order */
             size_t piece;

@@ -78,17 +78,8 @@ static int owner_of_part(const pycoll_plan *plan, const pycoll_lane *lane, int i
     if (!lane)
         return index;
     const pycoll_embedding *embedding = plan->setup->embedding;
-    const pycoll_grid *grid = pycoll_grid_of(plan->setup, plan->schedule);
-    int position[PYCOLL_MAX_AXES] = {0}, cell = 0;
-
-    for (int turn = grid->axes - 1; turn >= 0; turn--) {
-        int axis = (lane->first_axis + turn) % grid->axes;
-        position[axis] = index % grid->axis[axis].length;
-        index /= grid->axis[axis].length;
-    }
-    for (int axis = grid->axes - 1; axis >= 0; axis--)
-        cell = cell * grid->axis[axis].length + position[axis];
-    return embedding->members[embedding->first_member[grid->node_at[cell]] + index];
+    int node = plan->schedule->entry->owner(plan, lane, index % embedding->nodes);
+    return embedding->members[embedding->first_member[node] + index / embedding->nodes];
 }
 
 static void move_parts(const pycoll_phase *phase, size_t index, pycoll_step *step) {

@@ -218,6 +218,21 @@ static pycoll_fitness torus_applies(const pycoll_setup *setup, const pycoll_call
                               (call->algorithm == PYCOLL_TORUS || pycoll_is_free_choice(call)));
 }
 
+/* The parts are narrowed down axis by axis, so the lane's last axis varies fastest. */
+static int owner(const pycoll_plan *plan, const pycoll_lane *lane, int part) {
+    const pycoll_grid *grid = pycoll_grid_of(plan->setup, plan->schedule);
+    int position[PYCOLL_MAX_AXES] = {0}, cell = 0;
+
+    for (int turn = grid->axes - 1; turn >= 0; turn--) {
+        int axis = (lane->first_axis + turn) % grid->axes;
+        position[axis] = part % grid->axis[axis].length;
+        part /= grid->axis[axis].length;
+    }
+    for (int axis = grid->axes - 1; axis >= 0; axis--)
+        cell = cell * grid->axis[axis].length + position[axis];
+    return grid->node_at[cell];
+}
+
 static const pycoll_grid *ring_grid(const pycoll_setup *setup, const pycoll_schedule *schedule) {
     (void)schedule;
     return &setup->embedding->ring;
@@ -233,7 +248,7 @@ const pycoll_method_entry pycoll_by_ring = {
     .applies = ring_applies,
     .reduce = build_rings,
     .reduce_to_root = build_rooted_rings,
-    .ends_at_owners = true,
+    .owner = owner,
     .grid = ring_grid,
     .shape = shape,
     .cost_terms = cost_terms,
@@ -244,7 +259,7 @@ const pycoll_method_entry pycoll_by_torus = {
     .applies = torus_applies,
     .reduce = build_rings,
     .reduce_to_root = build_rooted_rings,
-    .ends_at_owners = true,
+    .owner = owner,
     .grid = torus_grid,
     .lane_weight = lane_weight,
     .shape = shape,

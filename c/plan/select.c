@@ -5,6 +5,7 @@ static const pycoll_method_entry *const table[PYCOLL_METHODS] = {
     [PYCOLL_BY_RING] = &pycoll_by_ring,
     [PYCOLL_BY_TORUS] = &pycoll_by_torus,
     [PYCOLL_BY_TREE] = &pycoll_by_tree,
+    [PYCOLL_BY_FOREST] = &pycoll_by_forest,
     [PYCOLL_BY_SWING_BANDWIDTH] = &pycoll_by_swing_bandwidth,
     [PYCOLL_BY_SWING_LATENCY] = &pycoll_by_swing_latency,
     [PYCOLL_BY_NODE] = &pycoll_by_node,
@@ -29,7 +30,7 @@ static pycoll_schedule cut(const pycoll_setup *setup, const pycoll_call *call,
 static int list_cuts(const pycoll_setup *setup, const pycoll_call *call, pycoll_method method,
                      bool flat, pycoll_schedule *schedules) {
     pycoll_schedule blank = {.method = method, .entry = table[method], .flat = flat};
-    int lanes = pycoll_most_lanes(setup, &blank);
+    int lanes = pycoll_most_lanes(setup, call, &blank);
     schedules[0] = cut(setup, call, blank, lanes);
     if (lanes == 1 || call->algorithm == PYCOLL_RING || call->algorithm == PYCOLL_TORUS)
         return 1;

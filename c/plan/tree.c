@@ -35,7 +35,7 @@ static void summarise_pipeline(const pycoll_phase *phase, pycoll_step *step) {
         pycoll_step_receive(phase, step, phase->as.tree.parent, phase->range, 0, false);
 }
 
-static pycoll_phase *build_pipeline(pycoll_builder *builder, const pycoll_row *row, int parent) {
+pycoll_phase *pycoll_build_pipeline(pycoll_builder *builder, const pycoll_row *row, int parent) {
     pycoll_range nothing = {builder->range.begin, 0};
     pycoll_phase *phase =
         pycoll_add_phase(builder, distribute_down, parent < 0 ? builder->range : nothing);
@@ -46,7 +46,7 @@ static pycoll_phase *build_pipeline(pycoll_builder *builder, const pycoll_row *r
     return phase;
 }
 
-static void add_child(pycoll_phase *phase, const pycoll_row *row, int child) {
+void pycoll_add_child(pycoll_phase *phase, const pycoll_row *row, int child) {
     phase->as.tree.child[phase->as.tree.children++] = pycoll_rank_at(phase->plan, row, child);
     phase->inbox += pycoll_min(phase->range.count, phase->plan->schedule->chunk);
 }
@@ -61,12 +61,12 @@ static void build_tree(pycoll_builder *builder, int root_node) {
         if (node == here)
             parent = below;
 
-    pycoll_phase *phase = build_pipeline(builder, &nodes, parent);
+    pycoll_phase *phase = pycoll_build_pipeline(builder, &nodes, parent);
     if (above >= 0 && above != parent)
-        add_child(phase, &nodes, above);
+        pycoll_add_child(phase, &nodes, above);
     for (int at = tree->first_child[here]; at < tree->first_child[here + 1]; at++)
         if (tree->children[at] != parent)
-            add_child(phase, &nodes, tree->children[at]);
+            pycoll_add_child(phase, &nodes, tree->children[at]);
 }
 
 void pycoll_build_chain(pycoll_builder *builder, pycoll_row row, bool closed, int root) {
@@ -76,17 +76,17 @@ void pycoll_build_chain(pycoll_builder *builder, pycoll_row row, bool closed, in
         int direction = builder->cursor->lane->direction;
         int next = (here + direction + length) % length;
         int previous = (here - direction + length) % length;
-        pycoll_phase *phase = build_pipeline(builder, &row, here == root ? -1 : previous);
+        pycoll_phase *phase = pycoll_build_pipeline(builder, &row, here == root ? -1 : previous);
         if (next != root)
-            add_child(phase, &row, next);
+            pycoll_add_child(phase, &row, next);
         return;
     }
     int inward = here < root ? here + 1 : here - 1;
-    pycoll_phase *phase = build_pipeline(builder, &row, here == root ? -1 : inward);
+    pycoll_phase *phase = pycoll_build_pipeline(builder, &row, here == root ? -1 : inward);
     if (here <= root && here > 0)
-        add_child(phase, &row, here - 1);
+        pycoll_add_child(phase, &row, here - 1);
     if (here >= root && here + 1 < length)
-        add_child(phase, &row, here + 1);
+        pycoll_add_child(phase, &row, here + 1);
 }
 
 static void build_from_own_root(pycoll_builder *builder) {

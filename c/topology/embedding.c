@@ -2,6 +2,7 @@
 #include "topology/embedding.h"
 
 #include "support/report.h"
+#include "topology/forest.h"
 #include "topology/layout.h"
 #include "topology/product.h"
 #include "topology/tree.h"
@@ -26,6 +27,8 @@ void pycoll_embedding_free(pycoll_embedding *embedding) {
     free(embedding->tree.parent);
     free(embedding->tree.first_child);
     free(embedding->tree.children);
+    for (int at = 0; at < embedding->forests; at++)
+        pycoll_forest_free(&embedding->forest[at]);
     free(embedding);
 }
 
@@ -169,6 +172,18 @@ static bool find_squeezed_grids(const pycoll_graph *graph, bool unfolded, pycoll
     return !e->ring.axes || make_row(e->ring.axis[0], e->ring.node_at, &e->torus);
 }
 
+/* Whether trees could do no better: the torus keeps about as many links busy, and its chains of
+ * additions are not many times as long. */
+static bool torus_suffices(const pycoll_embedding *e, int trees) {
+    double links = 0;
+    int steps = 0;
+    for (const pycoll_axis *axis = e->torus.axis; axis < e->torus.axis + e->torus.axes; axis++) {
+        links += axis->closed ? 2 : 2.0 * (axis->length - 1) / axis->length;
+        steps += axis->length - 1;
+    }
+    return links > trees - 0.25 && steps <= 8 * e->tree.height;
+}
+
 static bool embed_graph(const pycoll_graph *graph, const pycoll_places *nodes, bool unfolded,
                         pycoll_embedding *e) {
     pycoll_edge longest;
@@ -185,7 +200,10 @@ static bool embed_graph(const pycoll_graph *graph, const pycoll_places *nodes, b
         return true;
     if (e->gap.hops > 1)
         return find_squeezed_grids(graph, unfolded, e);
-    return pycoll_find_grids(graph->network, nodes, unfolded, &e->ring, &e->torus);
+    if (!pycoll_find_grids(graph->network, nodes, unfolded, &e->ring, &e->torus))
+        return false;
+    return unfolded || torus_suffices(e, pycoll_most_trees(graph)) ||
+           pycoll_find_forests(graph, e->forest, &e->forests);
 }
 
 static bool embed_on_network(const pycoll_network *network, const pycoll_places *nodes,

@@ -1,4 +1,4 @@
-/* The rings, lines and tree that a group's nodes form. All ranks compute the same embedding. */
+/* The rings, lines and trees that a group's nodes form. All ranks compute the same embedding. */
 #ifndef PYCOLL_EMBEDDING_H
 #define PYCOLL_EMBEDDING_H
 
@@ -21,6 +21,12 @@ typedef struct {
     pycoll_grid torus; /* as many links per node as can work at once; at worst the ring again */
     pycoll_tree tree;
 
+    /* For connected nodes whose torus leaves links idle or has a very long axis. The first forest
+     * has as many trees as fit two to a link, which is what an allreduce needs. If those crowd a
+     * link in one direction, a second with fewer trees serves reduce_scatter and allgather. */
+    int forests;
+    pycoll_forest forest[PYCOLL_MAX_FORESTS];
+
     bool on_switch; /* every pair of nodes is one hop apart, and a node has one link */
     int interfaces; /* links that a node can drive at once: 6 on Tofu, 1 on a switch */
     double links;   /* one-way links among these nodes, at most `interfaces` for each node */
@@ -38,7 +44,7 @@ typedef struct {
 pycoll_status pycoll_embed(const pycoll_topology *placed, pycoll_embedding **embedding);
 
 /* The same, but `torus` has as many axes as the nodes allow, whatever their interfaces can drive.
- * It is for dividing a job among groups, not for planning. */
+ * It has no forests, since it is for dividing a job among groups, not for planning. */
 pycoll_status pycoll_embed_unfolded(const pycoll_topology *placed, pycoll_embedding **embedding);
 
 void pycoll_embedding_free(pycoll_embedding *embedding);

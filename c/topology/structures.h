@@ -30,4 +30,26 @@ typedef struct {
     int *children;
 } pycoll_tree;
 
+/* A spanning tree whose edges are all one hop long, in preorder. The root is at position 0, and the
+ * subtree at position p is the positions from p up to end[p]. So the first child of p is at p + 1,
+ * and each further child is at the end of the one before. */
+typedef struct {
+    int *node_at;     /* by position */
+    int *position_of; /* by node */
+    int *end;         /* by position */
+} pycoll_ordered_tree;
+
+enum { PYCOLL_MAX_TREES = 6, PYCOLL_MAX_FORESTS = 2 };
+
+/* Spanning trees that each carry an equal share of a vector, and how far they crowd each other. */
+typedef struct {
+    int trees;
+    pycoll_ordered_tree tree[PYCOLL_MAX_TREES];
+    int height;
+    int max_children;     /* of a node in one tree */
+    int children_on_node; /* the most that a node has in all trees together */
+    int trees_on_link;    /* the most that use one link */
+    double gather_load;   /* shares that the busiest link carries one way in an allgather */
+} pycoll_forest;
+
 #endif

@@ -6,6 +6,8 @@
  * towards the start. The random choices are seeded, so all ranks find the same tour. */
 #include "topology/tour.h"
 
+#include "topology/random.h"
+
 #include <limits.h>
 #include <stdint.h>
 #include <stdlib.h>
@@ -33,11 +35,6 @@ typedef struct {
     bool cycle, path; /* not ruled out */
     int start;        /* where a path has its best chance */
 } prospects;
-
-static int random_below(search *s, int bound) {
-    s->random = s->random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
-    return (int)((s->random >> 33) * (uint64_t)bound >> 31);
-}
 
 /* A tour needs a connected graph with few dead ends. If every link joins two colours, a tour
  * alternates between them. */
@@ -88,7 +85,8 @@ static void extend(search *s, bool vary) {
     for (int link = graph->first[end]; link < graph->first[end + 1]; link++) {
         int next = graph->neighbours[link];
         if (s->position[next] == OFF_PATH &&
-            (best == OFF_PATH || s->exits[next] < s->exits[best] + (vary && random_below(s, 2))))
+            (best == OFF_PATH ||
+             s->exits[next] < s->exits[best] + (vary && pycoll_random_below(&s->random, 2))))
             best = next;
     }
     visit(s, best);
@@ -131,12 +129,12 @@ static void rotate(search *s, int target) {
     int best_cut = 0; /* reversing the whole path works on its other end */
     int best_score = INT_MAX;
     aim_at(s, target);
-    bool wander = random_below(s, 4) == 0;
+    bool wander = pycoll_random_below(&s->random, 4) == 0;
     for (int link = graph->first[end]; link < graph->first[end + 1]; link++) {
         int cut = s->position[graph->neighbours[link]] + 1;
         if (cut == s->length - 1)
             continue;
-        int score = random_below(s, 8);
+        int score = pycoll_random_below(&s->random, 8);
         if (s->exits[s->path[cut]])
             score -= 8;
         else if (!wander)
@@ -146,7 +144,7 @@ static void rotate(search *s, int target) {
             best_cut = cut;
         }
     }
-    reverse_from(s, best_score >= 0 && random_below(s, 32) == 0 ? 0 : best_cut);
+    reverse_from(s, best_score >= 0 && pycoll_random_below(&s->random, 32) == 0 ? 0 : best_cut);
 }
 
 static bool cover(search *s, int start, bool vary) {

@@ -23,6 +23,10 @@ static int random_below(int bound) {
     return (int)((state >> 33) * (uint64_t)bound >> 31);
 }
 
+static int larger(int a, int b) {
+    return a > b ? a : b;
+}
+
 typedef struct {
     pycoll_topology *placed;
     pycoll_embedding *e;
@@ -137,6 +141,53 @@ static void check_tree(group g) {
     EXPECT(pycoll_topology_hops(g.placed, g.e->gap.ranks[0], g.e->gap.ranks[1]) == longest);
 }
 
+/* Write each node's parent and the size of its subtree, and return the tree's height. */
+static int read_tree(group g, const pycoll_ordered_tree *tree, int *parent, int *size) {
+    static int path[MOST_RANKS];
+    int height = 0;
+    EXPECT(tree->end[0] == g.e->nodes);
+    for (int position = 0, depth = 0; position < g.e->nodes; position++) {
+        int node = tree->node_at[position];
+        while (depth > 0 && tree->end[path[depth - 1]] <= position)
+            depth--;
+        EXPECT(tree->position_of[node] == position && tree->end[position] > position);
+        EXPECT(depth == 0 || tree->end[position] <= tree->end[path[depth - 1]]);
+        parent[node] = depth > 0 ? tree->node_at[path[depth - 1]] : -1;
+        size[node] = tree->end[position] - position;
+        EXPECT(position == 0 || hops(g, node, parent[node]) == 1);
+        height = depth > height ? depth : height;
+        path[depth++] = position;
+    }
+    return height;
+}
+
+/* The cost model believes what a forest says of its loads, so count them again. */
+static void check_forest(group g, const pycoll_forest *forest) {
+    static int parent[PYCOLL_MAX_TREES][MOST_RANKS], size[PYCOLL_MAX_TREES][MOST_RANKS];
+    int children[MOST_RANKS] = {0};
+    int height = 0, most_children = 0, on_link = 0, gathered = 0;
+    for (int tree = 0; tree < forest->trees; tree++)
+        height = larger(height, read_tree(g, &forest->tree[tree], parent[tree], size[tree]));
+    for (int tree = 0; tree < forest->trees; tree++)
+        for (int node = 0; node < g.e->nodes; node++) {
+            int above = parent[tree][node], trees = 0, down = 0, up = 0;
+            if (above < 0)
+                continue;
+            for (int other = 0; other < forest->trees; other++) {
+                bool along = parent[other][node] == above, against = parent[other][above] == node;
+                trees += along + against;
+                down += along * g.e->nodes + against * size[other][above];
+                up += against * g.e->nodes + along * size[other][node];
+            }
+            most_children = larger(most_children, ++children[above]);
+            on_link = larger(on_link, trees);
+            gathered = larger(gathered, larger(down, up));
+        }
+    EXPECT(forest->trees >= 2 && forest->height == height);
+    EXPECT(forest->children_on_node == most_children && forest->trees_on_link == on_link);
+    EXPECT(forest->gather_load == (double)gathered / g.e->nodes);
+}
+
 /* Held and Karp: whether a one-hop path, or cycle, visits all nodes. */
 static bool has_tour(group g, bool closed) {
     static unsigned ends[1 << MOST_FOR_BRUTE_FORCE];
@@ -162,6 +213,8 @@ static void check(group g) {
     check_grid(g, &g.e->ring);
     check_grid(g, &g.e->torus);
     check_tree(g);
+    for (int at = 0; at < g.e->forests; at++)
+        check_forest(g, &g.e->forest[at]);
     EXPECT(g.e->ring.axes <= 1 && g.e->torus.axes >= g.e->ring.axes);
     if (g.e->gap.hops == 1 && g.e->nodes <= MOST_FOR_BRUTE_FORCE) {
         EXPECT(g.e->ring.axes == has_tour(g, false));
@@ -220,7 +273,7 @@ static void test_random_groups(void) {
     }
 }
 
-static void test_a_shuffled_box_with_broken_nodes_gets_a_cycle(void) {
+static void test_a_shuffled_box_with_broken_nodes_gets_a_cycle_and_six_trees(void) {
     static int members[MOST_RANKS];
     for (int broken = 1; broken <= 20; broken++) {
         int size = 5 * 4 * 4 * 12;
@@ -231,6 +284,10 @@ static void test_a_shuffled_box_with_broken_nodes_gets_a_cycle(void) {
         check_grid(g, &g.e->ring);
         EXPECT(g.e->gap.hops == 1 && g.e->ring.axes == 1 && g.e->ring.axis[0].closed);
         EXPECT(g.e->tree.max_children <= 6 && g.e->tree.height <= 12);
+        const pycoll_forest *forest = &g.e->forest[0];
+        check_forest(g, forest);
+        EXPECT(forest->trees == 6 && forest->trees_on_link == 2 && forest->children_on_node <= 7);
+        EXPECT(forest->height <= 2 * g.e->tree.height);
         release(g);
     }
 }
@@ -255,7 +312,7 @@ static void test_hosts_are_numbered_by_their_lowest_ranks(void) {
 
 int main(void) {
     test_random_groups();
-    test_a_shuffled_box_with_broken_nodes_gets_a_cycle();
+    test_a_shuffled_box_with_broken_nodes_gets_a_cycle_and_six_trees();
     test_hosts_are_numbered_by_their_lowest_ranks();
     return failures > 0;
 }
