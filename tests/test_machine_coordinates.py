@@ -6,6 +6,7 @@ import pytest
 from jobs_like_fugaku import job_3d, physical_only, shuffled, write_job
 
 from harness import ROOT, require
+from pycoll._tools.build import fujitsu_flags
 
 FAKE = ROOT / "tests" / "fake_fujitsu"
 ACROSS_THE_SEAM = (23, 4, 9)
@@ -26,8 +27,11 @@ def library(tmp_path_factory):
 def test_a_build_with_the_sites_header_finds_what_a_file_would_say(launch, library, tmp_path):
     program = tmp_path / "locate"
     c = ROOT / "c"
-    sources = [FAKE / "locate.c", c / "support" / "report.c", *(c / "topology").glob("*.c")]
-    mpicc(f"-I{c}", f"-I{c}/include", *sources, library, "-ldl", "-o", program)
+    sources = [FAKE / "locate.c", *(c / "topology").glob("*.c")]
+    sources += [c / "support" / "report.c", c / "support" / "units.c"]
+    assert fujitsu_flags([require("mpicc")]) == []
+    flags = fujitsu_flags([require("mpicc"), f"-I{FAKE}"])
+    mpicc(*flags, f"-I{c}", f"-I{c}/include", *sources, library, "-ldl", "-lm", "-o", program)
 
     plane = shuffled(job_3d((4, 3, 2), ACROSS_THE_SEAM)[:12])  # the third axis is reported as 0
     in_a_row = [{**row, "lx": rank, "ly": 0} for rank, row in enumerate(plane)]

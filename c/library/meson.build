@@ -12,11 +12,19 @@ if not mpi.found()
     subdir_done()
 endif
 
+# Fujitsu's constants may be enumerators, so only a compiler can look for them.
+fujitsu = cc.has_header_symbol(
+    'mpi-ext.h',
+    'FJMPI_TOFU_SYS',
+    prefix: '#include <mpi.h>',
+    dependencies: mpi,
+)
+
 mpi_core = static_library(
     'mpi_core',
     core_sources,
     objects: core_objects,
-    c_args: ['-DPYCOLL_MPI_H', '-DPYCOLL_EXPORT'],
+    c_args: ['-DPYCOLL_MPI_H', '-DPYCOLL_EXPORT'] + (fujitsu ? ['-DPYCOLL_FJMPI'] : []),
     include_directories: core_include,
     dependencies: [core_libraries, mpi],
     gnu_symbol_visibility: 'hidden',

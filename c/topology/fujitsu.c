@@ -1,8 +1,9 @@
 /* Coordinates from Fujitsu's libraries.
  *
  * uTofu is found at run time and gives the physical position. Fujitsu MPI adds the logical one, but
- * the values of its constants are unpublished, so it is asked only if the compiler finds them in
- * <mpi-ext.h>. Define PYCOLL_FJMPI to insist on that. */
+ * the values of its constants are unpublished, so it is asked only if the build defines
+ * PYCOLL_FJMPI. The constants may be enumerators, which the preprocessor cannot see, so the build
+ * finds out by compiling a use of one. */
 #include "topology/machine.h"
 
 #include "topology/layout.h"
@@ -10,15 +11,10 @@
 #include <dlfcn.h>
 #include <string.h>
 
-#if defined(PYCOLL_FJMPI) || defined(__has_include)
-#if defined(PYCOLL_FJMPI) || __has_include(<mpi-ext.h>)
+#ifdef PYCOLL_FJMPI
 #include <mpi.h>
 
 #include <mpi-ext.h>
-#if defined(FJMPI_TOFU_SYS) && !defined(PYCOLL_FJMPI)
-#define PYCOLL_FJMPI
-#endif
-#endif
 #endif
 
 enum { LOGICAL_AXES = 3 };

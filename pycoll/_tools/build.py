@@ -77,6 +77,8 @@ def build(
         if product.exists():
             return product
         print(f"pycoll: building {name} with {shlex.join(compiler)}", file=sys.stderr)
+        if with_core:
+            compile_words += fujitsu_flags(compile_words)
         with tempfile.TemporaryDirectory(dir=product.parent) as folder:
             objects = [f"{folder}/{index}-{file.stem}.o" for index, file in enumerate(files)]
             commands = [
@@ -88,6 +90,18 @@ def build(
             _run([*compiler, *objects, str(archive), *link_words, "-o", f"{folder}/{name}"])
             os.replace(f"{folder}/{name}", product)
     return product
+
+
+def fujitsu_flags(compiler: Sequence[str]) -> list[str]:
+    """What makes the core ask Fujitsu MPI for coordinates, if that is the compiler's MPI."""
+    with tempfile.TemporaryDirectory() as folder:
+        probe = Path(folder, "probe.c")
+        probe.write_text("#include <mpi.h>\n#include <mpi-ext.h>\nint view = FJMPI_TOFU_SYS;\n")
+        try:
+            _run([*compiler, "-c", str(probe), "-o", f"{folder}/probe.o"])
+        except Error:
+            return []
+    return ["-DPYCOLL_FJMPI"]
 
 
 def _identity(compiler: Sequence[str]) -> str:
