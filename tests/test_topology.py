@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import re
 
 import numpy as np
 import pytest
@@ -172,6 +173,10 @@ SPELLINGS = {
     "title": "Job 7, a 4 x 4 torus\n(draft)\n2024\n富岳\n\n" + table(),
     "header in a comment": "# " + table(),
     "header repeated": "".join(table(rows=[HEADER, row]) for row in ROWS),
+    "comments that resemble errors": table(end=" #OK!\n#####\n#0,1,2,3,4,5,6\n#TODO!\n"),
+    "headings": table(" ", end="\n### the next row is yet another one\n"),
+    "errors in another column": table(rows=[["host", *HEADER], *(["#N/A", *r] for r in ROWS)]),
+    "units": table(rows=[HEADER, ["", "0-23", "0-22", "0-23", "bit", "0-2", "bit"], *ROWS]),
     "numpy": saved_by_numpy(),
 }
 
@@ -185,7 +190,13 @@ def test_all_spellings_of_a_file_mean_the_same(read, spelling):
 
 @pytest.mark.parametrize(
     "line",
-    ["({},{},{})\n", "( {} , {} , {} )\r\n\r\n", "({},{},{}) core=12 # (a)\n", "({} {} {})\n"],
+    [
+        "({},{},{})\n",
+        "( {} , {} , {} )\r\n\r\n",
+        "({},{},{}) core=12 # (a)\n",
+        "({} {} {})\n",
+        '"({},{},{})"\n',
+    ],
 )
 def test_a_rank_map_is_a_logical_torus(read, line):
     rows = [(x, y, z) for z in range(2) for y in range(3) for x in range(4)]
@@ -224,6 +235,11 @@ def test_a_path_can_be_marked_as_a_mesh_and_take_several_ranks_per_line(read):
         ("rnak,x,y\n1,0,0\n0,1,0\n", 'line 1: column "rnak" is unknown'),
         ("rank,x,yy\n0,0,0\n", 'line 1: column "yy" is unknown'),
         (table(rows=[HEADER, [0, 0, 0, 0, 0, 3, 0]]), "line 2: b is 3.*0 to 2"),
+        ("x,y\n0,0\n####,1\n", 'line 3: x is "####"'),
+        ("0,0\nx,y\n1,0\n", "line 1: this row is above the header on line 2"),
+        ("#N/A\n(1)\n", "line 1: this is a spreadsheet's error"),
+        ("0,0)\n(1,0)\n", "line 1: .* mistyped"),
+        ("\uff080,0\uff09\n(1,0)\n", "line 1: .* round brackets"),
         ("(0,0)\n(1)\n", "line 2: there are 1 coordinates, but 2 on line 1"),
         ("(0,0,0,0,0,0)\n", "line 1: .* not a line of a rank map"),
         ("(0) (1)\n", "line 1: .* not a line of a rank map"),
@@ -235,6 +251,23 @@ def test_a_path_can_be_marked_as_a_mesh_and_take_several_ranks_per_line(read):
 def test_a_bad_file_is_explained_with_its_line(read, content, message):
     with pytest.raises(TopologyError, match=f'job.csv": {message}'):
         read(content)
+
+
+@pytest.mark.parametrize(
+    "cell", ["#N/A", "#REF!", "#DIV/0!", "#NAME?", "#NV", "#¡VALOR!", "Err:502", "NA", "nan", "0.5"]
+)
+@pytest.mark.parametrize("row", ["{},0", "0,{}", "{0},{0}", "{}"])
+@pytest.mark.parametrize("line", [2, 3])
+def test_a_row_with_a_faulty_cell_never_vanishes(read, cell, row, line):
+    good = "1,1" if "," in row else "1"
+    rows = [good, good]
+    rows.insert(line - 2, row.format(cell))
+    header = "x,y" if "," in row else "x"
+    files = [[header, *rows], ["Job 7", *(f"({row})" for row in rows)]]
+    files += [[text.replace(",", separator) for text in files[0]] for separator in "; \t"]
+    for lines in files:
+        with pytest.raises(TopologyError, match=f"line {line}: .*{re.escape(cell)}"):
+            read("\n".join(lines))
 
 
 def test_a_missing_file_is_named(tmp_path):

@@ -101,14 +101,6 @@ static pycoll_status read_value(const key *of, pycoll_span text, pycoll_machine 
     return status;
 }
 
-static pycoll_span unquoted(pycoll_span span) {
-    span = pycoll_span_trim(span);
-    if (span.length >= 2 && strchr("\"'", span.chars[0]) &&
-        span.chars[span.length - 1] == span.chars[0])
-        return pycoll_span_trim((pycoll_span){span.chars + 1, span.length - 2});
-    return span;
-}
-
 static pycoll_status read_line(pycoll_span line, bool seen[KEYS], pycoll_machine *machine) {
     pycoll_span name, content = line;
     pycoll_span_cut(&line, "#", &content);
@@ -118,7 +110,7 @@ static pycoll_status read_line(pycoll_span line, bool seen[KEYS], pycoll_machine
     if (!pycoll_span_cut(&content, "=:", &name))
         return refuse("'%.*s' is no setting. Write `key = value`, or start a comment with #.",
                       SHOWN(content));
-    name = unquoted(name);
+    name = pycoll_span_unquote(name);
 
     for (int at = 0; at < KEYS; at++) {
         if (!pycoll_span_is(name, keys[at].name))
@@ -126,7 +118,7 @@ static pycoll_status read_line(pycoll_span line, bool seen[KEYS], pycoll_machine
         if (seen[at])
             return refuse("%s is set twice. Remove one of the lines.", keys[at].name);
         seen[at] = true;
-        return read_value(&keys[at], unquoted(content), machine);
+        return read_value(&keys[at], pycoll_span_unquote(content), machine);
     }
     pycoll_text known = {0};
     for (int at = 0; at < KEYS; at++)

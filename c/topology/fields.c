@@ -90,11 +90,25 @@ bool pycoll_span_integer(pycoll_span span, int *value) {
     return true;
 }
 
+bool pycoll_span_is_error(pycoll_span span) {
+    if (span.length < 3 || span.chars[0] != '#' || is_digit(span.chars[1]))
+        return false;
+    bool marked = pycoll_span_is(span, "#nv"), only_hashes = true;
+    for (size_t i = 1; i < span.length; i++) {
+        char c = span.chars[i];
+        if (is_blank(c) || (c >= 'a' && c <= 'z'))
+            return false;
+        marked |= c == '!' || c == '?' || c == '/';
+        only_hashes &= c == '#';
+    }
+    return marked || only_hashes;
+}
+
 int pycoll_span_shown(pycoll_span span) {
     return span.length < SHOWN_BYTES ? (int)span.length : SHOWN_BYTES;
 }
 
-static pycoll_span unquote(pycoll_span span) {
+pycoll_span pycoll_span_unquote(pycoll_span span) {
     span = pycoll_span_trim(span);
     if (span.length >= 2 && (span.chars[0] == '"' || span.chars[0] == '\'') &&
         span.chars[span.length - 1] == span.chars[0])
@@ -102,24 +116,34 @@ static pycoll_span unquote(pycoll_span span) {
     return span;
 }
 
-void pycoll_split(pycoll_span line, char separator, pycoll_fields *fields) {
+/* Whether the "#" at `at` starts a comment, and not a spreadsheet's error. */
+static bool starts_comment(const char *at, const char *end, char separator) {
+    const char *after = at;
+    while (after < end && *after != separator && !(separator == ' ' && is_blank(*after)))
+        after++;
+    return !pycoll_span_is_error(pycoll_span_trim((pycoll_span){at, (size_t)(after - at)}));
+}
+
+void pycoll_split(pycoll_span line, char separator, int columns, pycoll_fields *fields) {
     const char *at = line.chars;
     const char *end = at + line.length;
     bool by_blanks = separator == ' ';
     for (fields->count = 0; fields->count < PYCOLL_MAX_FIELDS; at++) {
         while (at < end && is_blank(*at) && (by_blanks || *at != separator))
             at++;
-        if (at < end && *at == '#')
+        if (at < end && *at == '#' &&
+            (fields->count >= columns || starts_comment(at, end, separator)))
             return;
         const char *start = at;
         for (bool quoted = false; at < end; at++) {
             quoted ^= *at == '"';
-            if (!quoted && *at == '#' && is_blank(at[-1]))
+            if (!quoted && at > start && *at == '#' && is_blank(at[-1]))
                 end = at;
             if (at == end || (!quoted && (by_blanks ? is_blank(*at) : *at == separator)))
                 break;
         }
-        fields->field[fields->count++] = unquote((pycoll_span){start, (size_t)(at - start)});
+        fields->field[fields->count++] =
+            pycoll_span_unquote((pycoll_span){start, (size_t)(at - start)});
         if (at == end)
             return;
     }

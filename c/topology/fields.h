@@ -17,6 +17,9 @@ pycoll_span pycoll_span_of(const char *string);
 /* Without the blanks at both ends. */
 pycoll_span pycoll_span_trim(pycoll_span span);
 
+/* Without those blanks, and without a pair of quotes round it. */
+pycoll_span pycoll_span_unquote(pycoll_span span);
+
 /* Whether `span` is the lower-case `word`, in either case. */
 bool pycoll_span_is(pycoll_span span, const char *word);
 
@@ -27,6 +30,10 @@ bool pycoll_span_cut(pycoll_span *rest, const char *marks, pycoll_span *head);
 /* Read a whole number, also as NumPy writes one: "12", "-12", "12.0" or "1.20e+01". One too large
  * becomes INT_MAX or -INT_MAX. */
 bool pycoll_span_integer(pycoll_span span, int *value);
+
+/* Whether `span` is what a spreadsheet shows for a failed formula, in any language, as "#N/A",
+ * "#REF!" and "#WERT!" are, or for a number that is too wide for its column. */
+bool pycoll_span_is_error(pycoll_span span);
 
 /* How much of `span` a message quotes, for "%.*s". */
 int pycoll_span_shown(pycoll_span span);
@@ -39,8 +46,9 @@ typedef struct {
 } pycoll_fields;
 
 /* Split at each `separator` outside quotes, or at runs of blanks if that is a space. Fields lose
- * their quotes and outer blanks. A "#" that starts a field starts a comment. */
-void pycoll_split(pycoll_span line, char separator, pycoll_fields *fields);
+ * their quotes and outer blanks. A "#" that starts a field starts a comment, unless that field
+ * is a spreadsheet's error in one of the first `columns`. */
+void pycoll_split(pycoll_span line, char separator, int columns, pycoll_fields *fields);
 
 /* Reads UTF-8 or, after its byte-order mark, UTF-16, with any line ending. */
 typedef struct {

@@ -2,9 +2,11 @@
 #include "topology/table.h"
 
 #include "support/report.h"
+#include "support/units.h"
 #include "topology/fields.h"
 
 #include <errno.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,6 +16,7 @@ enum { ABSENT = -1 };
 static const char *const column_names[COLUMNS] = {"rank", "x", "y",  "z",  "a",
                                                   "b",    "c", "lx", "ly", "lz"};
 
+#define SEPARATORS ",;|\t "
 #define HEADERS "rank,x,y,z,a,b,c for Tofu coordinates, or rank,x,y,z for logical ones"
 
 typedef struct {
@@ -30,6 +33,10 @@ typedef struct {
     pycoll_lines lines;
     header header;
     bool rank_map;
+    struct {
+        int line, fields;
+    } numbers;        /* the last line of nothing but numbers that was taken for a title */
+    int bad_map_line; /* the first comment or title that a rank map cannot skip, or 0 */
     int capacity;
     pycoll_table *table;
 } reader;
@@ -44,18 +51,34 @@ static int column_named(pycoll_span name) {
     return ABSENT;
 }
 
-static bool has_number(const pycoll_fields *fields) {
-    int unused;
+static int count_integers(const pycoll_fields *fields) {
+    int count = 0, unused;
     for (int i = 0; i < fields->count; i++)
-        if (pycoll_span_integer(fields->field[i], &unused))
+        count += pycoll_span_integer(fields->field[i], &unused);
+    return count;
+}
+
+/* Whether a field stands where a whole number should: another number, or what programs write for a
+ * value that they lack. A line with one is a faulty row, and must not pass for a title. */
+static bool has_faulty_value(const pycoll_fields *fields) {
+    static const char *const lacking[] = {"na", "n/a", "<na>", "nan", "null", "none"};
+    for (const pycoll_span *field = fields->field; field < fields->field + fields->count; field++) {
+        pycoll_span rest = *field, word = rest;
+        bool faulty = pycoll_span_is_error(word) ||
+                      !isnan(pycoll_read_number(word.chars, word.length)) ||
+                      (pycoll_span_cut(&rest, ":", &word) && pycoll_span_is(word, "err"));
+        for (size_t i = 0; i < sizeof lacking / sizeof *lacking; i++)
+            faulty |= pycoll_span_is(*field, lacking[i]);
+        if (faulty)
             return true;
+    }
     return false;
 }
 
 /* Returns how many columns `line` names when split at `separator`. */
 static int name_columns(pycoll_span line, char separator, header *found) {
     pycoll_fields fields;
-    pycoll_split(line, separator, &fields);
+    pycoll_split(line, separator, 0, &fields);
     *found = (header){.separator = separator, .fields = fields.count, .repeated = ABSENT};
     for (int column = 0; column < COLUMNS; column++)
         found->field_of[column] = ABSENT;
@@ -79,12 +102,12 @@ static int name_columns(pycoll_span line, char separator, header *found) {
     /* Ignoring a misspelt axis would merge nodes, and ignoring a misspelt rank would move them. */
     pycoll_span stray = found->field_of[RANK] == ABSENT ? unknown : axis_like;
     (void)snprintf(found->stray, sizeof found->stray, "%.*s", (int)stray.length, stray.chars);
-    return has_number(&fields) ? 0 : named;
+    return count_integers(&fields) ? 0 : named;
 }
 
 static bool read_header(pycoll_span line, header *best) {
     int most = 0;
-    for (const char *separator = ",;|\t "; *separator; separator++) {
+    for (const char *separator = SEPARATORS; *separator; separator++) {
         header found;
         int named = name_columns(line, *separator, &found);
         if (named > most && (named > 1 || found.fields == 1)) {
@@ -156,13 +179,17 @@ static pycoll_status append(reader *r, pycoll_row row) {
 static pycoll_status read_table_row(reader *r, pycoll_span line, pycoll_fields *fields) {
     const header *h = &r->header;
     pycoll_table *table = r->table;
+    if (r->numbers.fields == h->fields)
+        return fail_at(r->numbers.line, "this row is above the header on line %d. Move it below.",
+                       h->line);
     pycoll_status status = table->count ? PYCOLL_OK : adopt_header(h, table);
     if (status != PYCOLL_OK)
         return status;
     pycoll_row row = {.line = r->lines.number, .rank = table->count};
     if (h->separator == '\t' && fields->count > h->fields) /* tabs that only align columns */
-        pycoll_split(line, ' ', fields);
-    while (fields->count > h->fields && fields->field[fields->count - 1].length == 0)
+        pycoll_split(line, ' ', h->fields, fields);
+    while (fields->count > h->fields && fields->count > 0 &&
+           fields->field[fields->count - 1].length == 0)
         fields->count--;
 
     int value[COLUMNS] = {[RANK] = row.rank};
@@ -188,10 +215,9 @@ static pycoll_status read_table_row(reader *r, pycoll_span line, pycoll_fields *
 
 static bool starts_rank_map(pycoll_span line) {
     pycoll_span rest = pycoll_span_trim((pycoll_span){line.chars + 1, line.length - 1});
-    pycoll_span first = rest;
-    int unused;
-    pycoll_span_cut(&rest, ",; \t)", &first);
-    return line.chars[0] == '(' && pycoll_span_integer(pycoll_span_trim(first), &unused);
+    pycoll_fields first = {.count = 1, .field = {rest}};
+    pycoll_span_cut(&rest, ",; \t)", &first.field[0]);
+    return line.chars[0] == '(' && (count_integers(&first) || has_faulty_value(&first));
 }
 
 /* "(x)", "(x,y)" or "(x,y,z)", then perhaps a comment or launcher options such as "core=12". */
@@ -205,7 +231,7 @@ static pycoll_status read_rank_map_row(reader *r, pycoll_span line) {
         pycoll_span_cut(&rest, "#", &rest);
         for (const char *separator = ",; "; *separator && fields.count < 2; separator++)
             if (!memchr(rest.chars, '(', rest.length))
-                pycoll_split(pycoll_span_trim(inside), *separator, &fields);
+                pycoll_split(pycoll_span_trim(inside), *separator, PYCOLL_LOGICAL_AXES, &fields);
     }
     if (fields.count < 1 || fields.count > PYCOLL_LOGICAL_AXES)
         return fail_at(row.line,
@@ -250,24 +276,75 @@ static bool take_header(reader *r, pycoll_span line, bool commented) {
     return true;
 }
 
+/* Coordinates with a slip in them, such as "0,1)", "[0,1]" or full-width brackets, have no letters
+ * and some of a rank map's marks. */
+static bool resembles_coordinates(pycoll_span line) {
+    static const char wide_bracket[] = "\xef\xbc\x89";
+    bool digit = false, bracket = memmem(line.chars, line.length, wide_bracket, 3), comma = false;
+    for (const char *at = line.chars; at < line.chars + line.length; at++) {
+        if ((*at >= 'a' && *at <= 'z') || (*at >= 'A' && *at <= 'Z'))
+            return false;
+        digit |= *at >= '0' && *at <= '9';
+        bracket |= *at == ')' || *at == ']';
+        comma |= *at == ',';
+    }
+    return digit + bracket + comma >= 2;
+}
+
+static void skip_title(reader *r, pycoll_span line) {
+    if (!r->bad_map_line && resembles_coordinates(line))
+        r->bad_map_line = r->lines.number;
+    for (const char *separator = SEPARATORS; *separator; separator++) {
+        pycoll_fields fields;
+        pycoll_split(line, *separator, 0, &fields);
+        if (fields.count > 1 && count_integers(&fields) == fields.count) {
+            r->numbers.line = r->lines.number;
+            r->numbers.fields = fields.count;
+        }
+    }
+}
+
+/* A line that starts with "#" is a comment, unless it is a row whose first cell is an error. A line
+ * of nothing but "#" is a rule. */
+static bool is_comment(const reader *r, pycoll_span line) {
+    if (line.chars[0] != '#')
+        return false;
+    if (!r->header.line || r->rank_map)
+        return true;
+    pycoll_fields fields;
+    pycoll_split(line, r->header.separator, r->header.fields, &fields);
+    if (fields.count < r->header.fields)
+        return true;
+    return fields.field[0].chars[1] == '#' && !count_integers(&fields); /* as in "### Nodes" */
+}
+
 static pycoll_status read_line(reader *r, pycoll_span line) {
     if (is_filler(line))
         return PYCOLL_OK;
-    bool started = r->table->count > 0;
-    bool commented = line.chars[0] == '#';
+    bool commented = is_comment(r, line);
+    if (commented && !r->bad_map_line && pycoll_span_is_error(line) && line.chars[1] != '#')
+        r->bad_map_line = r->lines.number;
     if (commented) {
         take_header(r, line, true);
         return PYCOLL_OK;
     }
-    if (r->rank_map || (!started && starts_rank_map(line))) {
+    bool started = r->table->count > 0;
+    pycoll_span cell = pycoll_span_unquote(line); /* as a spreadsheet saves a rank map */
+    if (r->rank_map || (!started && cell.length && starts_rank_map(cell))) {
         r->rank_map = true;
-        return read_rank_map_row(r, line);
+        return read_rank_map_row(r, cell.length ? cell : line);
     }
-    if (!started && (take_header(r, line, false) || !r->header.line))
+    if (!started && take_header(r, line, false))
         return PYCOLL_OK;
+    if (!r->header.line) {
+        skip_title(r, line);
+        return PYCOLL_OK;
+    }
     pycoll_fields fields;
-    pycoll_split(line, r->header.separator, &fields);
-    if (!has_number(&fields) && (!started || take_header(r, line, false)))
+    pycoll_split(line, r->header.separator, r->header.fields, &fields);
+    bool is_row =
+        count_integers(&fields) || (fields.count == r->header.fields && has_faulty_value(&fields));
+    if (!is_row && (!started || take_header(r, line, false)))
         return PYCOLL_OK;
     return read_table_row(r, line, &fields);
 }
@@ -286,6 +363,9 @@ static pycoll_status read_lines(reader *r) {
         return fail_at(r->lines.number,
                        "this is not a line of text of at most %d bytes. Save the file as CSV.",
                        PYCOLL_LINE_BYTES);
+    if (r->rank_map && r->bad_map_line)
+        return fail_at(r->bad_map_line, "this is a spreadsheet's error, or mistyped. Write %s.",
+                       "(x), (x,y) or (x,y,z), in plain digits and round brackets");
     if (r->table->count)
         return PYCOLL_OK;
     if (r->header.line)
