@@ -268,3 +268,25 @@ def test_the_command_says_why_it_cannot_build(
     out, err = capsys.readouterr()
     assert out == ""
     assert message in err
+
+
+@pytest.mark.parametrize("chosen", ["{}/mpifcc", "mpifcc -Nnoclang", "env mpifcc -g", "linked"])
+def test_fujitsus_compiler_gets_its_flags_however_it_is_named(tmp_path, monkeypatch, chosen):
+    from pycoll._tools.cli import main
+
+    compiler = tmp_path / "mpifcc"
+    compiler.write_text(
+        f'#!/bin/sh\necho "$@" >> {tmp_path}/log\n'
+        'for word; do [ "$last" != -o ] || : > "$word"; last=$word; done\n'
+    )
+    compiler.chmod(0o755)
+    (tmp_path / "linked").symlink_to(compiler)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    monkeypatch.setenv("MPICC", chosen.format(tmp_path))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+    assert main(["preload"]) == 0
+
+    commands = [line.split() for line in (tmp_path / "log").read_text().splitlines()]
+    assert all("-Nclang" in words and "-Nnoclang" not in words for words in commands)
+    assert "-Knolargepage" in commands[-1]

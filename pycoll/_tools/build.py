@@ -18,8 +18,8 @@ from pathlib import Path
 from pycoll import _core
 from pycoll._errors import Error
 
-# The kernels are not among them: they come ready-made, with their flags for each instruction set.
-CORE_FOLDERS = ("support", "topology", "plan", "engine", "transport")
+# The front ends, and the kernels, which come ready-made with their flags for each instruction set.
+NOT_CORE = ("preload", "python", "sim", "kernels")
 CORE_FLAGS = ("-std=c11", "-O2", "-fPIC", "-ffp-contract=off", "-D_GNU_SOURCE", "-DPYCOLL_MPI_H")
 CORE_LIBRARIES = ("-pthread", "-ldl", "-lm")
 
@@ -51,8 +51,9 @@ def build(
     """
     root = source_root()
     archive = Path(_core.__file__).resolve().with_name("libpycoll_core.a")
-    files: list[Path] = []
-    for source in (root / entry for entry in (*(CORE_FOLDERS if with_core else ()), *sources)):
+    core = (path for path in root.rglob("*.c") if path.relative_to(root).parts[0] not in NOT_CORE)
+    files = sorted(core) if with_core else []
+    for source in (root / entry for entry in sources):
         files += sorted(source.glob("*.c")) if source.is_dir() else [source]
     compile_words = [*compiler, *(CORE_FLAGS if with_core else ()), *flags]
     link_words = [*link_flags, *CORE_LIBRARIES]

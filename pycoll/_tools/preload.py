@@ -20,13 +20,18 @@ def library(mpicc: str | None = None) -> Path:
             "colon. Set XDG_CACHE_HOME to a folder with neither."
         )
     compiler = shlex.split(mpicc or os.environ.get("MPICC", "")) or _default_compiler()
-    exports = source_root() / "preload" / "exports.map"
-    return build(
-        compiler,
-        "libpycoll_preload.so",
-        ["preload"],
-        link_flags=["-shared", f"-Wl,--version-script={exports}"],
-    )
+    link_flags = ["-shared", f"-Wl,--version-script={source_root() / 'preload' / 'exports.map'}"]
+    if _is_fujitsu(compiler):
+        # Its default mode has no C11 atomics, and only a program may link the large-page library.
+        compiler = [word for word in compiler if word not in ("-Nclang", "-Nnoclang")] + ["-Nclang"]
+        link_flags.append("-Knolargepage")
+    return build(compiler, "libpycoll_preload.so", ["preload"], link_flags=link_flags)
+
+
+def _is_fujitsu(compiler: list[str]) -> bool:
+    """Whether any word names Fujitsu's compiler: by path, through a link, or after a launcher."""
+    paths = [*compiler, *(os.path.realpath(shutil.which(word) or word) for word in compiler)]
+    return any(os.path.basename(path) in ("mpifcc", "mpifccpx") for path in paths)
 
 
 def _default_compiler() -> list[str]:
@@ -34,9 +39,9 @@ def _default_compiler() -> list[str]:
     beside_python = shutil.which("mpicc", path=os.path.join(sys.prefix, "bin"))
     if beside_python and sys.prefix != sys.base_prefix:
         return [beside_python]
-    for words in (["mpifcc", "-Nclang"], ["mpicc"]):
-        if shutil.which(words[0]):
-            return words
+    for name in ("mpifcc", "mpicc"):
+        if shutil.which(name):
+            return [name]
     raise Error(
         "found no mpicc on PATH. Load your MPI's module, or name its C compiler with --mpicc."
     )
