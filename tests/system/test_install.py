@@ -85,19 +85,39 @@ def test_the_wheel_holds_all_that_the_drop_in_is_built_from(installed, tmp_path)
     assert str(tools.parent / "lib") in run("ldd", library)
 
 
-def test_meson_installs_the_c_library(tmp_path):
-    meson, mpicc, mpiexec = require("meson"), require("mpicc.openmpi"), require("mpiexec.openmpi")
-    options = [f"--prefix={tmp_path}", "--libdir=lib", "-Dwerror=true", "-Doptimization=1"]
-    run(meson, "setup", tmp_path / "build", ROOT, *options, CC=mpicc)
-    run(meson, "install", "-C", tmp_path / "build")
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """Where Meson has installed the C library."""
+    folder, meson = tmp_path_factory.mktemp("prefix"), require("meson")
+    options = [f"--prefix={folder}", "--libdir=lib", "-Dwerror=true", "-Doptimization=1"]
+    run(meson, "setup", folder / "build", ROOT, *options, CC=require("mpicc.openmpi"))
+    run(meson, "install", "-C", folder / "build")
+    return folder
 
-    lib, program = tmp_path / "lib", tmp_path / "allreduce"
+
+def test_meson_installs_the_c_library(prefix, tmp_path):
+    mpicc, mpiexec = require("mpicc.openmpi"), require("mpiexec.openmpi")
+    lib, program = prefix / "lib", tmp_path / "allreduce"
     flags = run("pkg-config", "--cflags", "--libs", "pycoll", PKG_CONFIG_PATH=lib / "pkgconfig")
     run(mpicc, ROOT / "examples/allreduce.c", *shlex.split(flags), "-o", program)
     output = run(mpiexec, "-n", 4, program, LD_LIBRARY_PATH=lib, PYCOLL_TOPOLOGY="2x2")
 
     assert output.count(": 0 of 100000 sums are wrong") == 4
     exported = run("nm", "--dynamic", "--defined-only", "-j", lib / "libpycoll.so").split()
-    header = (tmp_path / "include/pycoll.h").read_text()
+    header = (prefix / "include/pycoll.h").read_text()
     assert [name for name in exported if f"{name}(" not in header] == []
     assert (lib / "libpycoll_preload.so").exists()
+
+
+def test_a_program_built_for_the_first_release_runs_on_this_library(prefix, tmp_path):
+    mpicc, mpiexec, lib = require("mpicc.openmpi"), require("mpiexec.openmpi"), prefix / "lib"
+    released = ROOT / "tests/system/programs/release_0_1"
+    outputs = []
+    for include in (released, prefix / "include"):
+        program = tmp_path / include.name
+        linked = lib / "libpycoll.so.0"
+        run(mpicc, "-Wall", "-Werror", f"-I{include}", released / "calls.c", linked, "-o", program)
+        outputs.append(run(mpiexec, "-n", 3, program, LD_LIBRARY_PATH=lib))
+
+    assert outputs[0].endswith("all right\n")
+    assert outputs[0] == outputs[1]  # the constants' numbers and the options' layout
