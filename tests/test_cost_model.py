@@ -60,3 +60,25 @@ def test_mpi_never_gets_a_count_that_overflows_its_int(algorithm):
     short, long = (planner.select(Call(n, algorithm=algorithm)) for n in (2**31 - 1, 2**31))
     assert method_name(short) == "mpi"
     assert method_name(long) != "mpi"
+
+
+@pytest.mark.parametrize(
+    ("placed", "call", "reach", "expected"),
+    [
+        (("1", 2), Call(511), lib.PYCOLL_SHARED_ARRAYS, False),
+        (("1", 9), Call(512), lib.PYCOLL_SHARED_ARRAYS, True),
+        (("1", 2), Call(512, algorithm="mpi"), lib.PYCOLL_SHARED_ARRAYS, False),
+        (("2", 4), Call(512), lib.PYCOLL_SHARED_ARRAYS, False),
+        (("1", 2), Call(2**20), lib.PYCOLL_KERNEL_COPY, False),
+        (("1", 4), Call(4095, "broadcast"), lib.PYCOLL_KERNEL_COPY, False),
+        (("1", 4), Call(4096, "broadcast"), lib.PYCOLL_KERNEL_COPY, True),
+        (("1", 5), Call(4096, "broadcast"), lib.PYCOLL_KERNEL_COPY, False),
+        (("1", 2), Call(2**18 + 1, "allgather"), lib.PYCOLL_KERNEL_COPY, False),
+    ],
+)
+def test_zero_copy_is_chosen_only_where_it_pays(placed, call, reach, expected):
+    assert (Planner(Placement(*placed)).select_zero_copy(call, reach) is not None) == expected
+
+
+def test_a_vector_that_leaves_lanes_empty_still_costs_time():
+    assert all(s.seconds > 1e-6 for s in Planner(Placement("2x9")).candidates(Call(1)))

@@ -175,7 +175,7 @@ def test_uneven_alltoall_delivers_every_part(data, ranks):
     row = st.lists(st.sampled_from([0, 0, 1, 9, 2**30 + 1]), min_size=ranks, max_size=ranks)
     splits = data.draw(st.lists(row, min_size=ranks, max_size=ranks))
     planner = Planner(Placement("switch", ranks))
-    assert verify_all(planner, Call(1, "alltoall", "uint8"), False, splits) == {"pairs"}
+    assert verify_all(planner, Call(1, "alltoall", "uint8", root=-1), False, splits) == {"pairs"}
 
 
 @settings(max_examples=30)
@@ -201,3 +201,34 @@ def test_aggregators_add_in_rank_order_however_the_work_is_cut(aggregators, chun
     assert [[str(run.term) for run in runs] for runs in outputs] == [
         ["(((r0 + r1) + r2) + r3)"]
     ] * 4
+
+
+REACHES = {"allreduce": lib.PYCOLL_SHARED_ARRAYS}
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4])
+@pytest.mark.parametrize("count", [2**15 + 1, 2**18])
+@pytest.mark.parametrize("collective", sorted(set(COLLECTIVES) - {"reduce", "reduce_scatter"}))
+def test_plans_without_copies_hold(collective, count, ranks):
+    planner, call = Planner(Placement("1", ranks)), Call(count, collective, root=ranks - 1)
+    schedule = planner.select_zero_copy(call, REACHES.get(collective, lib.PYCOLL_KERNEL_COPY))
+    program = extract(planner, call, schedule)
+    for in_place in {True, collective == "allreduce"}:
+        verify(program, in_place=in_place, one_hop=True)
+    assert program.stage_bytes == program.inbox_bytes == [0] * ranks
+    assert schedule.seconds < planner.select(call).seconds
+
+
+def test_shared_arrays_are_split_at_cache_lines_even_if_some_ranks_get_nothing():
+    planner, call = Planner(Placement("1", 12)), Call(1025, dtype="bfloat16")
+    program = extract(planner, call, planner.select_zero_copy(call, lib.PYCOLL_SHARED_ARRAYS))
+    verify(program, in_place=True, one_hop=True)
+    owned = [{t.offset for t in steps[0].receives} for steps in program.slots[0]]
+    assert owned == [{128 * rank} for rank in range(9)] + [set()] * 3
+
+
+@pytest.mark.parametrize("collective", ["gather", "scatter", "alltoall"])
+@pytest.mark.parametrize("ranks", [2, 7])
+def test_long_parts_cross_a_node_in_several_rounds(collective, ranks):
+    call = Call(200_001, collective, root=1)
+    assert verify_all(Planner(Placement("1", ranks)), call, False) == {"node"}

@@ -83,7 +83,7 @@ def test_a_rank_that_skips_a_step_of_its_node():
     assert_rejected(program, "deadlocks")
 
 
-def test_a_step_between_a_fold_and_the_return_of_its_result():
+def test_a_step_between_a_reduction_and_the_return_of_its_result():
     program = sound_program("1", 2, method="node")
     for steps in program.slots[0]:
         steps.insert(1, copy_step(within_node=True))
@@ -169,3 +169,28 @@ def test_a_copy_that_overlaps_itself():
     shifted = Transfer(peer=0, buffer=OUT, offset=1, units=4, source=0)
     program.slots[0][0].append(copy_step(shifted))
     assert_rejected(program, "overlaps its operand")
+
+
+def zero_copy_program(collective, reach):
+    planner, call = Planner(Placement("1", 2)), Call(2**16, collective)
+    return extract(planner, call, planner.select_zero_copy(call, reach))
+
+
+def test_a_result_that_comes_back_for_another_range():
+    program = sound_program("1", 2, method="node")
+    change(program.slots[0][0][1].receives, 0, offset=0)
+    assert_rejected(program, "does not return")
+
+
+def test_shared_arrays_out_of_place():
+    assert_rejected(zero_copy_program("allreduce", lib.PYCOLL_SHARED_ARRAYS), "into the input")
+
+
+@pytest.mark.parametrize(
+    ("index", "reason"), [(slice(1), "of one kind"), (slice(2), "wrong place")]
+)
+def test_a_head_that_both_ends_wait_for(index, reason):
+    program = zero_copy_program("broadcast", lib.PYCOLL_KERNEL_COPY)
+    receives = program.slots[0][1][0].receives
+    receives[index] = [receive._replace(pushed=not receive.pushed) for receive in receives[index]]
+    assert_rejected(program, reason)

@@ -84,6 +84,7 @@ bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step) {
         step->within_node = phase->row.within_node;
         step->overwrites_sends = phase->symmetric;
         step->returns_result = phase->returns_result;
+        step->zero_copy = phase->zero_copy;
         step->sends = step->receives = 0;
         phase->distribute(phase, phase->action == PYCOLL_COMBINE ? phase->steps - 1 - index : index,
                           step);

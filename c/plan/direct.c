@@ -1,5 +1,7 @@
 #include "plan/direct.h"
 
+#include "plan/parts.h"
+
 static void send_to_row(const pycoll_phase *phase, pycoll_step *step, pycoll_range range,
                         size_t posted_at) {
     for (int position = 0; position < phase->row.length; position++) {
@@ -66,4 +68,33 @@ void pycoll_build_all_at_once(pycoll_builder *builder, pycoll_row row) {
     phase->row = row;
     phase->symmetric = true;
     phase->inbox = (size_t)(row.length - 1) * phase->range.count;
+}
+
+/* Each rank starts with its own part, so that no two read from one rank at once. */
+static void exchange_parts(const pycoll_phase *phase, size_t index, pycoll_step *step) {
+    const pycoll_plan *plan = phase->plan;
+    int ranks = phase->row.length;
+    size_t size = phase->as.direct.piece;
+    bool posts_one = plan->call.collective == PYCOLL_GATHER || phase->zero_copy;
+
+    for (int shift = 0; shift < ranks; shift++) {
+        int to = (plan->rank + shift) % ranks, from = (plan->rank + ranks - shift) % ranks;
+        pycoll_range sent = pycoll_piece(pycoll_part_for(plan, PYCOLL_IN, to), size, index);
+        pycoll_range received = pycoll_piece(pycoll_part_for(plan, PYCOLL_OUT, from), size, index);
+        size_t posted_at = shift == 0 || posts_one ? 0 : (size_t)(shift - 1) * size;
+        if (shift > 0)
+            pycoll_step_send(phase, step, to, sent, posted_at);
+        pycoll_step_receive(phase, step, from, received, shift == 0 ? sent.begin : posted_at,
+                            false);
+    }
+}
+
+pycoll_phase *pycoll_build_node_exchange(pycoll_builder *builder, size_t piece) {
+    size_t bytes = pycoll_call_bytes(&builder->plan->call);
+    pycoll_phase *phase = pycoll_add_phase(builder, exchange_parts, builder->range);
+    phase->row = pycoll_node_row(builder->plan);
+    phase->as.direct.piece = pycoll_min(piece, bytes);
+    phase->steps = pycoll_ceil_div(bytes, piece);
+    pycoll_wire(phase, PYCOLL_COPY, builder->in, builder->out);
+    return phase;
 }

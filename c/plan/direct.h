@@ -13,4 +13,8 @@ void pycoll_build_direct(pycoll_builder *builder, pycoll_row row, int owners, in
  * buffer. */
 void pycoll_build_all_at_once(pycoll_builder *builder, pycoll_row row);
 
+/* A gather, scatter, alltoall or allgather on one node: each step moves up to `piece` bytes of
+ * every part to its receiver. */
+pycoll_phase *pycoll_build_node_exchange(pycoll_builder *builder, size_t piece);
+
 #endif

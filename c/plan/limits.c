@@ -13,7 +13,7 @@ size_t pycoll_mailbox_buffer_bytes(const pycoll_setup *setup) {
     size_t bytes = setup->embedding->nodes > 1
                        ? BUFFER_BYTES_ACROSS_NODES
                        : pycoll_min(local * BUFFER_BYTES_PER_RANK, LARGEST_BUFFER_BYTES);
-    return pycoll_max(bytes, local * 256);
+    return pycoll_max(bytes, local * PYCOLL_LINE_BYTES);
 }
 
 int pycoll_most_slots(const pycoll_setup *setup) {

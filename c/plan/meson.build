@@ -11,6 +11,7 @@ core_sources += files(
     'mpi.c',
     'node.c',
     'pairs.c',
+    'parts.c',
     'phase.c',
     'profile.c',
     'program.c',
@@ -19,4 +20,5 @@ core_sources += files(
     'swing.c',
     'traffic.c',
     'tree.c',
+    'zero_copy.c',
 )

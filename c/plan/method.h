@@ -28,6 +28,9 @@ struct pycoll_method_entry {
     /* When it applies. `flat` is true only if `has_flat_form`. */
     pycoll_fitness (*applies)(const pycoll_setup *setup, const pycoll_call *call, bool flat);
     bool has_flat_form;
+    /* In place of `applies`, for a method that needs ranks to reach each other's buffers. */
+    bool (*applies_with_reach)(const pycoll_setup *setup, const pycoll_call *call,
+                               pycoll_reach reach);
 
     /* Its phases between nodes, for one leader from each: those that reduce the builder's range to
      * one owner for each element, and those that reduce it to one node. program.c makes all five
@@ -62,6 +65,7 @@ extern const pycoll_method_entry pycoll_by_ring, pycoll_by_torus;
 extern const pycoll_method_entry pycoll_by_tree, pycoll_by_forest;
 extern const pycoll_method_entry pycoll_by_swing_bandwidth, pycoll_by_swing_latency;
 extern const pycoll_method_entry pycoll_by_node, pycoll_by_node_at_once;
+extern const pycoll_method_entry pycoll_by_zero_copy;
 extern const pycoll_method_entry pycoll_by_aggregators;
 extern const pycoll_method_entry pycoll_by_pairs;
 extern const pycoll_method_entry pycoll_by_mpi;

@@ -5,7 +5,8 @@
  *                                                    rank posts everything and adds everything.
  *
  * An allreduce of n bytes takes two rounds and about 3n bytes of copies, or at once one round and
- * pn. Operands are added in rank order. */
+ * pn. Operands are added in rank order. The other collectives take one round for each mailbox
+ * buffer that they fill. */
 #include "plan/cut.h"
 #include "plan/direct.h"
 
@@ -41,6 +42,14 @@ static void parts(pycoll_builder *builder, pycoll_row node) {
     pycoll_wire(builder->cursor->program, reduces ? PYCOLL_COMBINE : PYCOLL_COPY, in, out);
 }
 
+/* A sender's mailbox buffer has a place for each receiver, aligned to a cache line. */
+static void exchange(pycoll_builder *builder, pycoll_row node) {
+    const pycoll_plan *plan = builder->plan;
+    size_t places = plan->call.collective == PYCOLL_GATHER ? 1 : (size_t)node.length - 1;
+    size_t lines = pycoll_mailbox_buffer_bytes(plan->setup) / PYCOLL_LINE_BYTES;
+    pycoll_build_node_exchange(builder, lines / places * PYCOLL_LINE_BYTES);
+}
+
 static void program(pycoll_builder *builder) {
     const pycoll_call *call = &builder->plan->call;
     pycoll_row node = pycoll_node_row(builder->plan);
@@ -49,6 +58,8 @@ static void program(pycoll_builder *builder) {
         alone(builder);
     } else if (call->collective == PYCOLL_ALLREDUCE) {
         allreduce(builder, node);
+    } else if (call->collective >= PYCOLL_GATHER) {
+        exchange(builder, node);
     } else if (pycoll_has_parts(call)) {
         parts(builder, node);
     } else {
@@ -88,7 +99,8 @@ static void cut(const pycoll_setup *setup, const pycoll_call *call, pycoll_sched
     double fragments = cut_into_buffers(setup, call, schedule);
     double ways = call->collective == PYCOLL_ALLREDUCE ? 2 : 1;
     double passes = ranks == 2 ? 1.5 : 1.5 * ways;
-    double bytes = (double)pycoll_call_bytes(call) * (pycoll_has_parts(call) ? ranks : 1);
+    double bytes = (double)pycoll_call_bytes(call) *
+                   (pycoll_has_parts(call) || call->collective >= PYCOLL_GATHER ? ranks : 1);
     if (ranks > 1)
         schedule->seconds =
             ways * fragments * machine->node_latency_s + passes * bytes / machine->node_bytes_per_s;
@@ -105,7 +117,8 @@ static void cut_at_once(const pycoll_setup *setup, const pycoll_call *call,
 
 static pycoll_fitness applies(const pycoll_setup *setup, const pycoll_call *call, bool flat) {
     (void)flat;
-    return pycoll_competes_if(setup->embedding->nodes == 1 && call->collective <= PYCOLL_REDUCE);
+    /* With splits, no rank knows how many rounds the others need. */
+    return pycoll_competes_if(setup->embedding->nodes == 1 && call->root >= 0);
 }
 
 static pycoll_fitness applies_at_once(const pycoll_setup *setup, const pycoll_call *call,

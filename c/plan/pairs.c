@@ -7,26 +7,12 @@
  */
 #include "plan/cost.h"
 #include "plan/cut.h"
+#include "plan/parts.h"
 #include "plan/phase.h"
 
 #include <math.h>
 
 enum { PARTNERS_AT_ONCE = 8 };
-
-/* The part of `buffer` that goes to, or comes from, `peer`. */
-static pycoll_range part_for(const pycoll_plan *plan, pycoll_buffer buffer, int peer) {
-    const size_t *offsets = buffer == PYCOLL_IN ? plan->in_offsets : plan->out_offsets;
-    if (offsets)
-        return (pycoll_range){offsets[peer], offsets[peer + 1] - offsets[peer]};
-
-    size_t bytes = pycoll_units(&plan->call);
-    pycoll_range indexed = {(size_t)peer * bytes, bytes};
-    if (plan->call.collective == PYCOLL_ALLTOALL)
-        return indexed;
-    if ((plan->call.collective == PYCOLL_SCATTER) == (buffer == PYCOLL_IN))
-        return plan->rank == plan->call.root ? indexed : (pycoll_range){0, 0};
-    return (pycoll_range){0, peer == plan->call.root ? bytes : 0};
-}
 
 static void swap_parts(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     const pycoll_plan *plan = phase->plan;
@@ -37,9 +23,9 @@ static void swap_parts(const pycoll_phase *phase, size_t index, pycoll_step *ste
     for (int shift = first; shift < ranks && shift < first + PARTNERS_AT_ONCE; shift++) {
         int to = (plan->rank + shift) % ranks, from = (plan->rank + ranks - shift) % ranks;
         pycoll_range given =
-            pycoll_piece(part_for(plan, PYCOLL_IN, to), PYCOLL_MAX_MESSAGE_BYTES, piece);
+            pycoll_piece(pycoll_part_for(plan, PYCOLL_IN, to), PYCOLL_MAX_MESSAGE_BYTES, piece);
         pycoll_range taken =
-            pycoll_piece(part_for(plan, PYCOLL_OUT, from), PYCOLL_MAX_MESSAGE_BYTES, piece);
+            pycoll_piece(pycoll_part_for(plan, PYCOLL_OUT, from), PYCOLL_MAX_MESSAGE_BYTES, piece);
         if (shift > 0)
             pycoll_step_send(phase, step, to, given, 0);
         pycoll_step_receive(phase, step, from, taken, given.begin, false);
@@ -51,8 +37,8 @@ static void program(pycoll_builder *builder) {
     int ranks = plan->setup->embedding->ranks;
     size_t largest = 0;
     for (int peer = 0; peer < ranks; peer++)
-        largest = pycoll_max(largest, pycoll_max(part_for(plan, PYCOLL_IN, peer).count,
-                                                 part_for(plan, PYCOLL_OUT, peer).count));
+        largest = pycoll_max(largest, pycoll_max(pycoll_part_for(plan, PYCOLL_IN, peer).count,
+                                                 pycoll_part_for(plan, PYCOLL_OUT, peer).count));
 
     pycoll_phase *phase = pycoll_add_phase(builder, swap_parts, builder->range);
     phase->as.parts.piece = pycoll_ceil_div(largest, PYCOLL_MAX_MESSAGE_BYTES);
@@ -79,8 +65,9 @@ static void cut(const pycoll_setup *setup, const pycoll_call *call, pycoll_sched
 }
 
 static pycoll_fitness applies(const pycoll_setup *setup, const pycoll_call *call, bool flat) {
-    (void)setup, (void)flat;
-    return pycoll_competes_if(call->collective >= PYCOLL_GATHER);
+    (void)flat;
+    return pycoll_competes_if(call->collective >= PYCOLL_GATHER &&
+                              (setup->embedding->nodes > 1 || call->root < 0));
 }
 
 const pycoll_method_entry pycoll_by_pairs = {

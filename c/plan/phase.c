@@ -21,16 +21,17 @@ static void send(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_
     if (range.count == 0)
         return;
     size_t origin = from_result ? phase->to_origin : phase->from_origin;
-    step->send[step->sends++] = (pycoll_transfer){peer, from_result ? phase->to : phase->from,
-                                                  origin + range.begin, range.count, posted_at};
+    step->send[step->sends++] = (pycoll_transfer){
+        peer, from_result ? phase->to : phase->from, origin + range.begin, range.count, posted_at,
+        false};
 }
 
 static void receive(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
                     size_t source) {
     if (range.count == 0)
         return;
-    step->receive[step->receives++] =
-        (pycoll_transfer){peer, phase->from, phase->to_origin + range.begin, range.count, source};
+    step->receive[step->receives++] = (pycoll_transfer){
+        peer, phase->from, phase->to_origin + range.begin, range.count, source, false};
 }
 
 void pycoll_step_send(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
@@ -67,7 +68,7 @@ pycoll_phase *pycoll_add_phase(pycoll_builder *builder,
     phase->inbox = 0;
     phase->combines = true;
     phase->symmetric = false;
-    phase->returns_result = false;
+    phase->returns_result = phase->zero_copy = false;
     phase->row.within_node = false;
     builder->range = kept;
     return phase;

@@ -4,6 +4,8 @@
 
 #include "plan/method.h"
 
+enum { PYCOLL_LINE_BYTES = 256 }; /* the longest cache line, which is the A64FX's */
+
 static inline size_t pycoll_min(size_t a, size_t b) {
     return a < b ? a : b;
 }

@@ -46,6 +46,7 @@ typedef enum {
     PYCOLL_BY_SWING_LATENCY,
     PYCOLL_BY_NODE,         /* one node: each rank finishes a part */
     PYCOLL_BY_NODE_AT_ONCE, /* one node: each rank adds everything */
+    PYCOLL_BY_ZERO_COPY,    /* one node: ranks reach into each other's buffers */
     PYCOLL_BY_AGGREGATORS,
     PYCOLL_BY_PAIRS, /* gather, scatter and alltoall: straight to the receiver */
     PYCOLL_BY_MPI
@@ -87,6 +88,15 @@ int pycoll_candidates(const pycoll_setup *setup, const pycoll_call *call,
 pycoll_status pycoll_select(const pycoll_setup *setup, const pycoll_call *call,
                             pycoll_schedule *schedule);
 
+/* How the ranks of a node can reach each other's buffers: by a system call, or because the call is
+ * in place on arrays that they all have mapped. */
+typedef enum { PYCOLL_KERNEL_COPY, PYCOLL_SHARED_ARRAYS } pycoll_reach;
+
+/* Whether a call whose ranks all have that reach should use `*schedule`, which has one slot and
+ * needs no scratch, and not the one from pycoll_select. */
+bool pycoll_select_zero_copy(const pycoll_setup *setup, const pycoll_call *call, pycoll_reach reach,
+                             pycoll_schedule *schedule);
+
 /* Whether every MPI library's own allreduce gives the results that pycoll promises. */
 bool pycoll_mpi_is_exact(pycoll_dtype dtype, pycoll_op op);
 
@@ -125,6 +135,7 @@ typedef struct {
     size_t offset;        /* in `buffer` for a send, in the step's `to` for a receive */
     size_t count;         /* never 0 */
     size_t source; /* own data: its offset in `buffer`; within a node: in the mailbox buffer */
+    bool pushed;   /* with zero copy, at both ends: the sender moves it, not the receiver */
 } pycoll_transfer;
 
 /* All messages of a step start together, and the step acts once all have finished.
@@ -137,7 +148,13 @@ typedef struct {
     pycoll_buffer from, to;
     bool within_node;      /* every rank of the node takes this step, perhaps with no transfer */
     bool overwrites_sends; /* a result goes where a send was read, if input and output are one */
-    bool returns_result;   /* the next step sends this one's result to those who sent operands */
+    /* The next step is this one's mirror: it copies the one result back to those who sent operands,
+     * and each gets it for the range that it sent. So the result may replace the operands at once.
+     */
+    bool returns_result;
+    /* Within a node, past the mailboxes and so of any size. Between two ranks there is at most one
+     * pushed transfer and one other. */
+    bool zero_copy;
     int sends, receives;
     pycoll_transfer *send, *receive; /* the caller's, each with room for pycoll_step_capacity() */
 } pycoll_step;
@@ -171,7 +188,7 @@ struct pycoll_phase {
     size_t inbox;      /* the most units that one step reduces */
     bool combines;     /* whether reducing writes `kept`, or leaves it where it was */
     bool symmetric;    /* reducing leaves everyone with the result, so nothing is distributed */
-    bool returns_result;
+    bool returns_result, zero_copy;
     pycoll_action action;
     pycoll_buffer from, to;
     size_t from_origin, to_origin; /* added to offsets */

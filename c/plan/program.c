@@ -93,8 +93,12 @@ static void move_parts(const pycoll_phase *phase, size_t index, pycoll_step *ste
         size_t staged = (size_t)part * piece;
         size_t theirs = (size_t)owner_of_part(plan, phase->as.parts.lane, part) * part_units;
         step->receive[step->receives++] =
-            (pycoll_transfer){plan->rank, phase->from, phase->to_origin + (loads ? staged : theirs),
-                              piece, phase->from_origin + (loads ? theirs : staged)};
+            (pycoll_transfer){plan->rank,
+                              phase->from,
+                              phase->to_origin + (loads ? staged : theirs),
+                              piece,
+                              phase->from_origin + (loads ? theirs : staged),
+                              false};
     }
 }
 

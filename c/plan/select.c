@@ -10,6 +10,7 @@ static const pycoll_method_entry *const table[PYCOLL_METHODS] = {
     [PYCOLL_BY_SWING_LATENCY] = &pycoll_by_swing_latency,
     [PYCOLL_BY_NODE] = &pycoll_by_node,
     [PYCOLL_BY_NODE_AT_ONCE] = &pycoll_by_node_at_once,
+    [PYCOLL_BY_ZERO_COPY] = &pycoll_by_zero_copy,
     [PYCOLL_BY_AGGREGATORS] = &pycoll_by_aggregators,
     [PYCOLL_BY_PAIRS] = &pycoll_by_pairs,
     [PYCOLL_BY_MPI] = &pycoll_by_mpi,
@@ -38,12 +39,17 @@ static int list_cuts(const pycoll_setup *setup, const pycoll_call *call, pycoll_
     return 2;
 }
 
+static pycoll_fitness fitness_of(const pycoll_setup *setup, const pycoll_call *call, int method,
+                                 bool flat) {
+    return table[method]->applies ? table[method]->applies(setup, call, flat) : PYCOLL_UNFIT;
+}
+
 int pycoll_candidates(const pycoll_setup *setup, const pycoll_call *call,
                       pycoll_schedule candidates[PYCOLL_MAX_CANDIDATES]) {
     int count = 0;
     for (int method = 0; method < PYCOLL_METHODS; method++) {
         for (int flat = 0; flat <= table[method]->has_flat_form; flat++) {
-            pycoll_fitness fitness = table[method]->applies(setup, call, flat);
+            pycoll_fitness fitness = fitness_of(setup, call, method, flat);
             if (fitness == PYCOLL_FORBIDDEN)
                 return 0;
             if (fitness == PYCOLL_REQUIRED)
@@ -92,4 +98,27 @@ pycoll_status pycoll_select(const pycoll_setup *setup, const pycoll_call *call,
             best = at;
     *schedule = candidates[best];
     return PYCOLL_OK;
+}
+
+static bool requires_a_method(const pycoll_setup *setup, const pycoll_call *call) {
+    pycoll_call tuned = *call;
+    tuned.algorithm = measured_best(setup, call);
+    for (int method = 0; method < PYCOLL_METHODS; method++)
+        if (fitness_of(setup, tuned.algorithm ? &tuned : call, method, false) >= PYCOLL_REQUIRED)
+            return true;
+    return false;
+}
+
+bool pycoll_select_zero_copy(const pycoll_setup *setup, const pycoll_call *call, pycoll_reach reach,
+                             pycoll_schedule *schedule) {
+    for (int method = 0; method < PYCOLL_METHODS; method++) {
+        const pycoll_method_entry *entry = table[method];
+        if (entry->applies_with_reach && entry->applies_with_reach(setup, call, reach) &&
+            !requires_a_method(setup, call)) {
+            *schedule = cut(setup, call,
+                            (pycoll_schedule){.method = (pycoll_method)method, .entry = entry}, 1);
+            return true;
+        }
+    }
+    return false;
 }

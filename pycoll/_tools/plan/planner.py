@@ -160,7 +160,8 @@ class Planner:
             self.setup.machine = machine[0]
 
     def _native(self, call: Call) -> Any:
-        if not 0 <= call.root < self.placement.ranks:
+        uneven = (call.collective, call.root) == ("alltoall", -1)
+        if not (uneven or 0 <= call.root < self.placement.ranks):
             last = self.placement.ranks - 1
             raise ValueError(f"root {call.root} is not in the group. Use 0 to {last}.")
         return call.native()
@@ -176,6 +177,12 @@ class Planner:
         schedule = ffi.new("pycoll_schedule *")
         check(lib.pycoll_select(self.setup, self._native(call), schedule))
         return schedule
+
+    def select_zero_copy(self, call: Call, reach: int) -> Any:
+        """The pycoll_schedule for ranks that have a pycoll_reach, or None if it is no better."""
+        schedule = ffi.new("pycoll_schedule *")
+        better = lib.pycoll_select_zero_copy(self.setup, self._native(call), reach, schedule)
+        return schedule if better else None
 
     def ranks_in(self, schedule: Any) -> int:
         """How many ranks take part, aggregators included."""

@@ -19,6 +19,7 @@ class Transfer(NamedTuple):
     offset: int
     units: int
     source: int
+    pushed: bool = False
 
 
 class Step(NamedTuple):
@@ -32,6 +33,7 @@ class Step(NamedTuple):
     returns_result: bool
     sends: list[Transfer]
     receives: list[Transfer]
+    zero_copy: bool = False
 
 
 @dataclass
@@ -74,7 +76,6 @@ def extract(
         if splits is not None:
             plan.in_offsets = _in_offsets = _offsets(splits[rank])
             plan.out_offsets = _out_offsets = _offsets([row[rank] for row in splits])
-            plan.call.root = -1
         scratch = lib.pycoll_plan_scratch(plan)
         program.stage_bytes.append(scratch.stage_bytes)
         program.inbox_bytes.append(scratch.inbox_bytes)
@@ -92,8 +93,10 @@ def _offsets(sizes: Sequence[int]) -> Any:
 
 def _copy_step(step: Any) -> Step:
     sends, receives = (
-        [Transfer(t.peer, t.buffer, t.offset, t.count, t.source) for t in transfers]
+        [Transfer(t.peer, t.buffer, t.offset, t.count, t.source, t.pushed) for t in transfers]
         for transfers in (step.send[0 : step.sends], step.receive[0 : step.receives])
     )
     flags = step.within_node, step.overwrites_sends, step.returns_result
-    return Step(step.action, getattr(step, "from"), step.to, *flags, sends, receives)
+    return Step(
+        step.action, getattr(step, "from"), step.to, *flags, sends, receives, step.zero_copy
+    )

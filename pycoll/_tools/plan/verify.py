@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from pycoll._native import lib
 from pycoll._tools.plan.program import Program, Step, Transfer
+from pycoll._tools.plan.rules import check_limits, check_return, route_of
 from pycoll._tools.plan.symbolic import ZERO, Algebra, Memory, PlanError, Run, ranks_in
 
 IN, OUT, STAGE = lib.PYCOLL_IN, lib.PYCOLL_OUT, lib.PYCOLL_STAGE
@@ -171,37 +172,7 @@ class _Execution:
 
     # ---- Starting a step
 
-    def _check_limits(self, rank: int, step: Step) -> None:
-        program = self.program
-        if max(len(step.sends), len(step.receives)) > program.step_capacity:
-            raise PlanError(f"the step has more than {program.step_capacity} transfers")
-        incoming = [receive for receive in step.receives if receive.peer != rank]
-        unit_bytes = self.unit_bytes[step.origin]
-        combined = sum(receive.units for receive in incoming) * unit_bytes
-        if step.action == lib.PYCOLL_COMBINE and combined > program.inbox_bytes[rank]:
-            raise PlanError(f"{combined} bytes overflow an inbox of {program.inbox_bytes[rank]}")
-
-        for transfer in (*step.sends, *incoming):
-            peer = transfer.peer
-            if peer == rank or not 0 <= peer < len(self.ranks):
-                raise PlanError(f"rank {peer} is no peer")
-            if transfer.units * unit_bytes > lib.PYCOLL_MAX_MESSAGE_BYTES:
-                raise PlanError(f"a message of {transfer.units} units is too long for MPI")
-            hops = program.hops(rank, peer) if max(rank, peer) < program.workers else 1
-            if step.within_node and hops > 0:
-                raise PlanError(f"rank {peer} shares no memory with this one")
-            if step.within_node and (transfer.source + transfer.units) * unit_bytes > (
-                program.mailbox_buffer_bytes
-            ):
-                raise PlanError("a transfer overflows the mailbox buffer")
-            if self.one_hop and hops > 1:
-                raise PlanError(f"rank {peer} is {hops} hops away")
-
     def _check_hazards(self, rank: int, step: Step, read: list[_Span]) -> None:
-        if step.within_node:
-            published = sorted({(t.source, t.units, t.buffer, t.offset) for t in step.sends})
-            if any(a[0] + a[1] > b[0] for a, b in zip(published, published[1:])):
-                raise PlanError("two sends overlap in the mailbox buffer")
         targets = {(receive.offset, receive.units) for receive in step.receives}
         written = [self._span(rank, step.target, *target, write=True) for target in sorted(targets)]
         if any(span.overlaps(later) for span, later in zip(written, written[1:])):
@@ -214,22 +185,22 @@ class _Execution:
             if receive.peer != rank and any(span.overlaps(sent) for sent in read):
                 raise PlanError("a receive overwrites data that is being sent")
 
-    def _check_return(self, rank: int, step: Step, following: list[Step]) -> None:
-        combined = {
-            (t.peer, step.target, t.offset, t.units) for t in step.receives if t.peer != rank
-        }
-        sends = [send for later in following if later.within_node for send in later.sends]
-        if combined != {(t.peer, t.buffer, t.offset, t.units) for t in sends}:
-            raise PlanError("the next step does not return this one's result")
+    def _check_result_replaces_operands(self, rank: int, step: Step) -> None:
+        """With zero copy, an owner writes its result where it read each operand."""
+        views = self.ranks[rank].views
+        if any(views[send.buffer] != views[step.target] for send in step.sends):
+            raise PlanError("the result would be returned into the input")
 
     def _start(self, rank: int) -> None:
         state = self.ranks[rank]
         step = state.steps[state.at]
-        self._check_limits(rank, step)
+        check_limits(self.program, rank, step, self.unit_bytes[step.origin], self.one_hop)
         read = [self._span(rank, t.buffer, t.offset, t.units, write=False) for t in step.sends]
         self._check_hazards(rank, step, read)
         if step.returns_result:
-            self._check_return(rank, step, state.steps[state.at + 1 : state.at + 2])
+            check_return(rank, step, state.steps[state.at + 1 : state.at + 2])
+            if step.zero_copy:
+                self._check_result_replaces_operands(rank, step)
 
         state.arrived = {}
         state.unmatched = 1  # so that the step cannot finish while it is being posted
@@ -271,9 +242,7 @@ class _Execution:
             )
         if message.partial != self._is_partial(step.origin):
             raise PlanError(f"a message {pair} is received in another form")
-        if step.within_node != other.steps[other.at].within_node or (
-            step.within_node and message.transfer.source != receive.source
-        ):
+        if route_of(step, receive) != route_of(other.steps[other.at], message.transfer):
             raise PlanError(f"a message {pair} is looked for in the wrong place")
         state.arrived[index] = message
         self._release(sender)

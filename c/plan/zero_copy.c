@@ -1,0 +1,142 @@
+/* Calls on one node whose ranks reach into each other's buffers, past the mailboxes.
+ *
+ *     allreduce   rank 0 [ A0 | B0 ]    Rank 0 adds the A of all the shared arrays and writes the
+ * sum rank 1 [ A1 | B1 ]    over each of them; rank 1 does the same with B.
+ *
+ *     broadcast   root   [head|  tail  ]    Through the kernel (cross-memory attach), the root
+ * writes v      v        each rank's head while that rank reads its tail, so that other  [head|
+ * tail  ]    all cores work alike.
+ *
+ * Parts of the other calls go through the kernel too, straight to their receivers. Each call takes
+ * two rounds, one to publish the buffers and one to release them, and copies each byte once. */
+#include "plan/cut.h"
+#include "plan/direct.h"
+
+/* These limits come from timing two ranks on x86. */
+enum {
+    /* A shorter copy costs less than waiting for its readers. */
+    LEAST_SHARED_BYTES = 2 << 10,
+    /* A system call costs as much as the copy of this much that it saves. */
+    SYSTEM_CALL_BYTES = 16 << 10,
+    /* Below this, the root's help costs the readers more in cache misses than it saves them. */
+    LEAST_HELPED_BYTES = 128 << 10,
+    /* For an allgather's part outside this range, the mailboxes are quicker. */
+    LEAST_PART_BYTES = 128 << 10,
+    MOST_PART_BYTES = 1 << 20,
+    /* With more readers, one copy into a mailbox serves them all, and they would queue in the
+       kernel. */
+    MOST_KERNEL_RANKS = 4
+};
+
+/* Parts of whole cache lines keep two ranks from writing to one. */
+static pycoll_range part_of(const pycoll_phase *phase, int owner) {
+    size_t line = PYCOLL_LINE_BYTES / pycoll_dtype_bytes(phase->plan->call.dtype);
+    size_t count = phase->range.count;
+    pycoll_range lines =
+        pycoll_part((pycoll_range){0, pycoll_ceil_div(count, line)}, phase->row.length, owner);
+    size_t begin = pycoll_min(lines.begin * line, count);
+    return (pycoll_range){begin, pycoll_min(lines.count * line, count - begin)};
+}
+
+static void distribute_parts(const pycoll_phase *phase, size_t index, pycoll_step *step) {
+    (void)index;
+    pycoll_range own = part_of(phase, phase->row.position);
+    for (int rank = 0; rank < phase->row.length; rank++) {
+        if (rank == phase->row.position) {
+            pycoll_step_copy(phase, step, own);
+            continue;
+        }
+        pycoll_step_send(phase, step, rank, own, 0);
+        pycoll_step_receive(phase, step, rank, part_of(phase, rank), 0, false);
+    }
+}
+
+static size_t head_bytes(size_t bytes, int ranks) {
+    return bytes < LEAST_HELPED_BYTES ? 0 : bytes / (size_t)ranks;
+}
+
+static void distribute_from_root(const pycoll_phase *phase, size_t index, pycoll_step *step) {
+    (void)index;
+    int root = phase->plan->call.root;
+    pycoll_range head = {0, head_bytes(phase->range.count, phase->row.length)};
+    pycoll_range tail = {head.count, phase->range.count - head.count};
+
+    if (phase->row.position != root) {
+        pycoll_step_receive(phase, step, root, head, 0, false);
+        pycoll_step_receive(phase, step, root, tail, 0, false);
+        step->receive[0].pushed = head.count > 0;
+        return;
+    }
+    for (int rank = 0; rank < phase->row.length; rank++) {
+        if (rank == root)
+            continue;
+        int first = step->sends;
+        pycoll_step_send(phase, step, rank, head, 0);
+        pycoll_step_send(phase, step, rank, tail, 0);
+        step->send[first].pushed = head.count > 0;
+    }
+}
+
+static pycoll_phase *add_node_phase(pycoll_builder *builder,
+                                    void (*distribute)(const pycoll_phase *, size_t,
+                                                       pycoll_step *)) {
+    pycoll_phase *phase = pycoll_add_phase(builder, distribute, builder->range);
+    phase->row = pycoll_node_row(builder->plan);
+    phase->zero_copy = true;
+    return phase;
+}
+
+static void program(pycoll_builder *builder) {
+    pycoll_collective collective = builder->plan->call.collective;
+    if (collective == PYCOLL_ALLREDUCE) {
+        pycoll_phase *phase = add_node_phase(builder, distribute_parts);
+        pycoll_wire_reduction(builder, 0, builder->in, builder->out);
+        pycoll_distribute_back(builder, 0, 1, builder->out);
+        phase->returns_result = true;
+    } else if (collective == PYCOLL_BROADCAST) {
+        pycoll_wire(add_node_phase(builder, distribute_from_root), PYCOLL_COPY, builder->out,
+                    builder->out);
+    } else {
+        pycoll_build_node_exchange(builder, builder->range.count)->zero_copy = true;
+    }
+}
+
+/* What the busiest rank copies, with each system call counted as the bytes that it is worth. An
+ * allreduce reads 1/p of p arrays and, as it returns its result in place, writes as much: one copy.
+ */
+static double copied_bytes(const pycoll_call *call, int ranks) {
+    size_t bytes = pycoll_call_bytes(call);
+    if (call->collective == PYCOLL_ALLREDUCE)
+        return (double)bytes;
+    if (call->collective == PYCOLL_BROADCAST)
+        return (double)(bytes - head_bytes(bytes, ranks) + SYSTEM_CALL_BYTES);
+    return (double)bytes * ranks + (ranks - 1.0) * SYSTEM_CALL_BYTES;
+}
+
+static void cut(const pycoll_setup *setup, const pycoll_call *call, pycoll_schedule *schedule) {
+    const pycoll_machine *machine = &setup->machine;
+    pycoll_cut_whole(pycoll_units(call), schedule);
+    schedule->seconds = 2 * machine->node_latency_s +
+                        copied_bytes(call, setup->embedding->ranks) / machine->node_bytes_per_s;
+}
+
+static bool applies(const pycoll_setup *setup, const pycoll_call *call, pycoll_reach reach) {
+    int ranks = setup->embedding->ranks;
+    size_t bytes = pycoll_call_bytes(call);
+    if (setup->embedding->nodes > 1 || ranks == 1 || call->root < 0)
+        return false;
+    if (reach == PYCOLL_SHARED_ARRAYS)
+        return call->collective == PYCOLL_ALLREDUCE && bytes >= LEAST_SHARED_BYTES;
+    if (ranks > MOST_KERNEL_RANKS || pycoll_call_reduces(call))
+        return false;
+    if (call->collective == PYCOLL_BROADCAST)
+        return bytes >= SYSTEM_CALL_BYTES;
+    return bytes >= LEAST_PART_BYTES && bytes <= MOST_PART_BYTES;
+}
+
+const pycoll_method_entry pycoll_by_zero_copy = {
+    .name = "node (zero copy)",
+    .applies_with_reach = applies,
+    .program = program,
+    .cut = cut,
+};
