@@ -37,7 +37,7 @@ typedef struct {
     int *parent, *size;
     int *children; /* by node, in all trees */
     int *visits;   /* by node */
-    bool *waits;   /* by node: whether it is in the queue */
+    bool *waits;   /* by node: whether it is in the queue, or is to be */
     int *queue;    /* while growing, entries of `parent`; then a ring of nodes */
     int head, waiting;
     uint64_t random;
@@ -119,8 +119,11 @@ static int branch(search *s, int from, bool regardless, int reached) {
     const pycoll_graph *graph = s->graph;
     edge e = {.tree = from % s->trees, .parent = from / s->trees};
     for (int link = graph->first[e.parent]; link < graph->first[e.parent + 1]; link++) {
+        if (!regardless && s->children[e.parent] >= s->children_allowed)
+            break;
         e.node = graph->neighbours[link];
         if (s->parent[entry(s, e.tree, e.node)] == UNREACHED && (regardless || !crowding(s, e))) {
+            s->waits[e.parent] |= regardless;
             attach(s, e);
             s->queue[reached++] = entry(s, e.tree, e.node);
         }
@@ -215,8 +218,10 @@ static void relieve(search *s, int node) {
     move best = {.cost = INT_MAX};
     for (int link = graph->first[node]; link < graph->first[node + 1]; link++)
         for (edge e = {0, graph->neighbours[link], node}; e.tree < s->trees; e.tree++)
-            if (s->parent[entry(s, e.tree, e.node)] == node && consider(s, e, &best))
+            if (s->parent[entry(s, e.tree, e.node)] == node && consider(s, e, &best)) {
                 visit_later(s, node);
+                visit_later(s, e.node); /* it may be the parent in an opposite tree */
+            }
     if (best.cost == INT_MAX)
         return;
     int size = s->size[entry(s, best.to.tree, best.to.node)];
@@ -228,9 +233,16 @@ static void relieve(search *s, int node) {
     visit_later(s, best.to.node);
 }
 
+/* Conflicts start at the nodes that pushed through, and at the trunks. */
 static void repair(search *s) {
-    for (int node = 0; node < s->graph->nodes; node++)
-        visit_later(s, node);
+    for (int node = 0; node < s->graph->nodes; node++) {
+        bool suspect = s->waits[node];
+        for (int tree = 0; tree < s->trees; tree++)
+            suspect |= s->size[entry(s, tree, node)] >= s->graph->nodes / PARTS;
+        s->waits[node] = false;
+        if (suspect)
+            visit_later(s, node);
+    }
     while (s->waiting > 0) {
         int node = s->queue[s->head];
         s->head = (s->head + 1) % s->graph->nodes;

@@ -9,7 +9,7 @@
 
 /* All zeros is the empty set. */
 typedef struct {
-    int count;
+    int count, largest;
     int *place;  /* by number */
     int *bucket; /* one more than a number, or 0 */
     int bits;    /* there are 2^bits buckets, and room for half as many places */
@@ -18,7 +18,8 @@ typedef struct {
 /* The number of `place`, or -1 if it is not there. */
 int pycoll_places_find(const pycoll_places *places, int place);
 
-/* The number of `place`, which is added if it is new. -1 if memory runs out. */
+/* The number of `place`, which is added if it is new. If memory runs out, the set is emptied and
+ * the result is -1. */
 int pycoll_places_add(pycoll_places *places, int place);
 
 /* Leaves the empty set. */

@@ -58,14 +58,28 @@ static bool is_single(axis_set axes) {
 
 /* List the distinct positions of the nodes on `axes`, in node order, and return their number. */
 static int project(factoring *f, axis_set axes) {
+    int chosen[PYCOLL_MAX_AXES], count = 0;
+    for (int axis = 0; axis < PYCOLL_MAX_AXES; axis++)
+        if (holds(axes, axis))
+            chosen[count++] = axis;
     pycoll_places_free(&f->positions);
-    for (int node = 0; node < f->nodes; node++) {
+    for (int node = 0, previous = -1; node < f->nodes; node++) {
         int position = 0;
-        for (int axis = 0; axis < PYCOLL_MAX_AXES; axis++)
-            position += holds(axes, axis) ? f->term[node][axis] : 0;
-        f->out_of_memory |= pycoll_places_add(&f->positions, position) < 0;
+        for (int i = 0; i < count; i++)
+            position += f->term[node][chosen[i]];
+        if (position != previous && pycoll_places_add(&f->positions, position) < 0)
+            f->out_of_memory = true;
+        previous = position;
     }
     return f->positions.count;
+}
+
+/* What the axes that do not vary add to every node's place. */
+static int common_term(const factoring *f) {
+    int sum = 0;
+    for (int axis = 0; axis < PYCOLL_MAX_AXES; axis++)
+        sum += holds(f->varying, axis) ? 0 : f->term[0][axis];
+    return sum;
 }
 
 static void find_primes(factoring *f) {
@@ -112,8 +126,9 @@ static void keep_better(pycoll_tour *tour, pycoll_tour found) {
     }
 }
 
-/* Take `place` as it stands if it is a tour, as the rank order of Fugaku's folded axes is. */
-static bool try_order(const pycoll_network *network, const pycoll_places *nodes,
+/* Take `nodes`, less `origin`, as they stand if they are a tour, as the rank order of Fugaku's
+ * folded axes is. */
+static bool try_order(const pycoll_network *network, const pycoll_places *nodes, int origin,
                       pycoll_tour *tour) {
     const int *place = nodes->place;
     int count = nodes->count;
@@ -126,7 +141,7 @@ static bool try_order(const pycoll_network *network, const pycoll_places *nodes,
     if (!given.place)
         return false;
     for (int i = 0; i < count; i++)
-        given.place[i] = place[i];
+        given.place[i] = place[i] - origin;
     given.closed = count > 2 && pycoll_network_hops(network, place[0], place[count - 1]) == 1;
     keep_better(tour, given);
     return true;
@@ -179,7 +194,7 @@ static bool find_tour(factoring *f, axis_set axes) {
             return true;
     }
     project(f, axes);
-    return !f->out_of_memory && try_order(f->network, &f->positions, tour) &&
+    return !f->out_of_memory && try_order(f->network, &f->positions, 0, tour) &&
            (tour->closed || try_search(f->network, &f->positions, tour));
 }
 
@@ -226,8 +241,7 @@ static bool lay_out(const factoring *f, const division *chosen, pycoll_grid *gri
     grid->cell_of = calloc((size_t)f->nodes, sizeof(int));
     if (!grid->node_at || !grid->cell_of)
         return false;
-    for (int axis = 0; axis < PYCOLL_MAX_AXES; axis++)
-        cells[0] += holds(f->varying, axis) ? 0 : f->term[0][axis];
+    cells[0] = common_term(f);
     for (int filled = 1; grid->axes < chosen->count; grid->axes++) {
         const pycoll_tour *tour = &f->tour[chosen->factor[grid->axes]];
         grid->axis[grid->axes] = (pycoll_axis){tour->length, tour->closed};
@@ -253,8 +267,7 @@ static bool find_grids(factoring *f, pycoll_grid *ring, pycoll_grid *torus) {
     }
     find_primes(f);
     /* The user's rank order comes first, since it keeps neighbouring blocks of data together. */
-    project(f, f->varying);
-    if (f->out_of_memory || !try_order(f->network, &f->positions, &f->tour[f->varying]))
+    if (f->out_of_memory || !try_order(f->network, f->all, common_term(f), &f->tour[f->varying]))
         return false;
     for (axis_set axes = 1; axes <= f->varying; axes++)
         if (is_factor(f, axes) && !f->tour[axes].closed && !find_tour(f, axes))

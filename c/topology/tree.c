@@ -20,6 +20,7 @@ typedef struct {
     int *degree;
     int *others; /* by node: the exclusive or of its neighbours in the tree */
     int *part;   /* by node: a union-find link, or NONE before it is reached */
+    int *taken;  /* by node: how many of its first neighbours are known to have been reached */
     int *queue;
     pycoll_edge longest;
 } growth;
@@ -33,11 +34,13 @@ static void add_edge(growth *g, int a, int b, int hops) {
         g->longest = (pycoll_edge){hops, {a < b ? a : b, a < b ? b : a}};
 }
 
-static int free_neighbour(const growth *g, int node) {
-    for (int link = g->graph->first[node]; link < g->graph->first[node + 1]; link++)
-        if (g->part[g->graph->neighbours[link]] == NONE)
-            return g->graph->neighbours[link];
-    return NONE;
+static int free_neighbour(growth *g, int node) {
+    const int *neighbours = &g->graph->neighbours[g->graph->first[node]];
+    int degree = pycoll_degree(g->graph, node), link = g->taken[node];
+    while (link < degree && g->part[neighbours[link]] != NONE)
+        link++;
+    g->taken[node] = link;
+    return link < degree ? neighbours[link] : NONE;
 }
 
 /* The nodes of a level take children in turns, which spreads the additions. A node exceeds its
@@ -238,7 +241,7 @@ static void list_children(pycoll_tree *tree, int nodes) {
 
 bool pycoll_span_tree(const pycoll_graph *graph, pycoll_tree *tree, pycoll_edge *longest) {
     size_t nodes = (size_t)graph->nodes;
-    int *work = calloc(4 * nodes, sizeof *work);
+    int *work = calloc(5 * nodes, sizeof *work);
     if (!work || !allocate(tree, graph->nodes)) {
         free(work);
         return false;
@@ -248,7 +251,8 @@ bool pycoll_span_tree(const pycoll_graph *graph, pycoll_tree *tree, pycoll_edge 
                 .degree = work,
                 .others = work + nodes,
                 .part = work + 2 * nodes,
-                .queue = work + 3 * nodes};
+                .queue = work + 3 * nodes,
+                .taken = work + 4 * nodes};
     for (int node = 0; node < graph->nodes; node++)
         g.part[node] = NONE;
     grow_part(&g, pycoll_middle_node(graph));
