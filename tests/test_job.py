@@ -56,6 +56,12 @@ def test_fugaku_script_names_the_mode_the_group_and_the_volumes(job):
     assert script.endswith("\nmpiexec -n 2304 --vcoordfile v python train.py\n")
 
 
+def test_fugaku_mounts_the_volumes_of_the_paths_in_the_job(job):
+    _, script, _ = job(f"{FUGAKU} --shape 2 --setup /vol0501/data/a", "/vol0206/data/a.out")
+
+    assert "-x PJM_LLIO_GFSCACHE=/vol0002:/vol0004:/vol0005" in directives(script, "#PJM")
+
+
 def test_pbs_script_asks_for_a_core_for_each_thread(job):
     _, script, _ = job("--scheduler pbs --shape 3 --ranks-per-node 2 --threads 4 --queue a@b")
 
@@ -88,6 +94,9 @@ def test_shapes_that_fugaku_can_allocate(job, options, expected):
         (f"{FUGAKU} --shape 48x6x48", "385 to 12288 nodes"),
         (f"{FUGAKU} --shape 385 --queue small", "1 to 384 nodes"),
         (f"{FUGAKU} --shape 385 --time 25h", "allows 24h"),
+        (f"{FUGAKU} --shape 8x9x8:mesh", "only tori"),
+        (f"{FUGAKU} --shape 400:noncont --queue spot-large", "only tori"),
+        (f"{FUGAKU} --shape 12:noncont --queue small-torus", "only tori"),
         (f"{FUGAKU} --shape 4x6:strict", "needs three axes"),
         (f"{FUGAKU} --shape 4x6x4:mesh:strict-io", "needs :torus"),
         (f"{FUGAKU} --shape 4:mesh:torus", "logical shapes"),

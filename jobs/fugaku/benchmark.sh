@@ -2,7 +2,8 @@
 # Check allreduce, and time it beside the MPI library's own.
 # From the top of the clone: pjsub -g GROUP jobs/fugaku/benchmark.sh
 #PJM --name "pycoll-benchmark"
-#PJM -L "rscgrp=small"
+# In `small`, the traffic of scattered jobs crosses a torus.
+#PJM -L "rscgrp=small-torus"
 #PJM -L "node=4x6x4:torus"
 #PJM -L "elapse=00:20:00"
 #PJM --mpi "max-proc-per-node=1"

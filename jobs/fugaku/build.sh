@@ -1,5 +1,5 @@
 #!/bin/bash
-# Install pycoll into jobs/work/venv.
+# Install pycoll into jobs/work/venv, and test the kernels that Fujitsu's compiler has built.
 # From the top of the clone: pjsub -g GROUP jobs/fugaku/build.sh
 #PJM --name "pycoll-build"
 #PJM -L "rscgrp=small"
@@ -15,4 +15,12 @@ cd "$PJM_O_WORKDIR"
 source jobs/fugaku/env.sh
 # Only the site's wrapper finds mpi-ext.h, and with it the calls that give Tofu coordinates.
 export CC="mpifcc -Nclang" LDFLAGS=-Knolargepage
-build_pycoll
+# An mpi4py wheel would want Open MPI's libmpi.so.40. Its sources need this macro for Fujitsu's.
+CPPFLAGS=-DOPENMPI_DLOPEN_LIBMPI=1 build_pycoll --no-binary mpi4py
+
+package=$(cd / && python -c 'import os, pycoll; print(os.path.dirname(pycoll.__file__))')
+$CC -std=c11 -O1 -Ic -Ic/include tests/c/test_kernels.c "$package/libpycoll_core.a" \
+    $LDFLAGS -pthread -ldl -lm -o "$work/test_kernels"
+"$work/test_kernels"
+
+python jobs/fugaku/loaded_files.py "$work/staged.txt"

@@ -1,10 +1,26 @@
 # shellcheck shell=bash
 # Site settings for Fugaku's compute nodes. A job does not inherit the login shell's variables.
 
-# Spack's mpi4py is built for Fujitsu MPI, and brings a Python with it.
-# shellcheck source=/dev/null
-source "${SPACK_ROOT:-/vol0004/apps/oss/spack}/share/spack/setup-env.sh"
-spack load --first py-mpi4py@4 arch=linux-rhel8-a64fx
+# shellcheck source=jobs/common.sh
+source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
+
+# RIKEN asks for staging from 1,000 ranks, and unstaged files can bring a storage node down. It
+# must come before anything opens them. build.sh makes the list.
+if ((PJM_MPI_PROC >= 1000)); then
+    xargs --no-run-if-empty --delimiter='\n' --max-args=100 llio_transfer <"$work/staged.txt" || exit
+    [[ -z ${PYCOLL_PROFILE:-} ]] || llio_transfer "$PYCOLL_PROFILE" || exit
+fi
+
+# Spack's mpi4py is built for Fujitsu MPI, and brings a Python with it. It would hide the packages
+# of a venv that has another Python.
+if [[ -z ${JOBS_VENV:-} ]]; then
+    # shellcheck source=/dev/null
+    source "${SPACK_ROOT:-/vol0004/apps/oss/spack}/share/spack/setup-env.sh"
+    spack load --first py-mpi4py@4 arch=linux-rhel8-a64fx
+    export PATH=$venv/bin:$PATH
+fi
+# Spack names the bare wrapper, whose Trad mode has no C11 atomics.
+export MPICC="mpifcc -Nclang"
 
 # Both as in RIKEN's guides.
 export LD_LIBRARY_PATH=/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
@@ -20,9 +36,6 @@ fi
 export OMPI_MCA_common_tofu_use_memory_pool=1
 export OMP_NUM_THREADS=$((48 / PJM_PROC_BY_NODE))
 export PLE_MPI_STD_EMPTYFILE=off
-
-# shellcheck source=jobs/common.sh
-source "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
 
 # Fujitsu's mpiexec writes each rank's output to a file, here in one folder per 1,000 ranks.
 # The first rank's joins the job's own output afterwards, as does the last's, where Megatron logs.

@@ -2,7 +2,8 @@
 # Measure the machine. Later jobs find the profile by themselves.
 # From the top of the clone: pjsub -g GROUP jobs/fugaku/tune.sh
 #PJM --name "pycoll-tune"
-#PJM -L "rscgrp=small"
+# In `small`, the traffic of scattered jobs crosses a torus.
+#PJM -L "rscgrp=small-torus"
 #PJM -L "node=4x6x4:torus"
 #PJM -L "elapse=00:20:00"
 #PJM --mpi "max-proc-per-node=1"
@@ -12,6 +13,6 @@
 
 set -e
 cd "$PJM_O_WORKDIR"
+export PYCOLL_PROFILE= # a staged file could not be replaced
 source jobs/fugaku/env.sh
-unset PYCOLL_PROFILE
 launch pycoll tune -o "$work/profile.txt" "$@"

@@ -3,7 +3,8 @@
 # From the top of the clone: qsub jobs/pbs/benchmark.sh
 #PBS -N pycoll-benchmark
 #PBS -l select=4:ncpus=1:mpiprocs=1:ompthreads=1
-#PBS -l place=scatter
+# Other jobs on the nodes would disturb the times.
+#PBS -l place=scatter:exclhost
 #PBS -l walltime=00:20:00
 #PBS -j oe
 

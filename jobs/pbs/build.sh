@@ -10,4 +10,4 @@
 set -e
 cd "$PBS_O_WORKDIR"
 source jobs/pbs/env.sh
-build_pycoll
+build_pycoll "$@"

@@ -9,4 +9,4 @@
 
 set -e
 source jobs/slurm/env.sh
-build_pycoll
+build_pycoll "$@"

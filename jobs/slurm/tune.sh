@@ -5,6 +5,8 @@
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=1
 #SBATCH --cpus-per-task=1
+# Other jobs on the nodes would disturb the times.
+#SBATCH --exclusive
 #SBATCH --time=00:20:00
 
 set -e

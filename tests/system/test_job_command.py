@@ -61,3 +61,18 @@ def test_slurm_grants_what_was_asked_and_a_failing_rank_fails_the_job(tmp_path):
 
     assert "rank 3 pycoll 2 12 7:00 all" in output
     assert status != 0
+
+
+def test_slurm_shares_out_whole_nodes_and_follows_a_placement(tmp_path):
+    (tmp_path / "a=b").write_text("(0,1)\n(0,0)\n(0,0)\n(0,1)\n")
+    (tmp_path / "setup").write_text("export OMP_NUM_THREADS=1\n")
+    options = "--scheduler slurm --shape 2 --ranks-per-node 2 --threads all"
+    options += f" --vcoordfile a=b --setup setup -o {tmp_path / 'job.sh'}"
+    report = 'echo "rank $SLURM_PROCID $SLURMD_NODENAME $OMP_NUM_THREADS"'
+    assert main(["job", *options.split(), "--", "bash", "-c", report]) == 0
+
+    status, output = run_script("slurm", "job.sh", tmp_path, nodes=None)
+
+    ranks = sorted(line for line in output.splitlines() if line.startswith("rank"))
+    assert ranks == [f"rank {rank} node{node} 4" for rank, node in enumerate("2112")], output
+    assert status == 0

@@ -9,9 +9,10 @@ import venv
 from pathlib import Path
 
 import pytest
-from system.schedulers import run_script
+from system.schedulers import FUGAKU_SITE, fugaku_variables, run_script
 
 from harness import ROOT, launch, require
+from pycoll._tools.cli import main
 
 SCHEDULERS = ["slurm", "pbs", "fugaku"]
 
@@ -60,8 +61,76 @@ def scheduler(request, clone):
 def test_all_scripts_pass_shellcheck():
     scripts = sorted(ROOT.glob("jobs/*.sh"))
     scripts += [script for name in SCHEDULERS for script in ROOT.glob(f"jobs/{name}/*.sh")]
+    scripts += [path for path in FUGAKU_SITE.glob("bin/*") if path.name != "pjsub"]
     result = launch(None, [require("shellcheck"), "--external-sources", *scripts], cwd=ROOT)
     assert result.returncode == 0, result.output
+
+
+@pytest.mark.parametrize("scheduler", ["fugaku"], indirect=True)
+def test_a_large_job_stages_what_the_build_listed_and_keeps_its_threads(scheduler, clone):
+    options = "--scheduler fugaku --account a --shape 8x9x8 --ranks-per-node 4 --threads 5"
+    options += f" --setup {clone}/jobs/fugaku/env.sh -o {clone}/large.sh"
+    assert main(["job", *options.split(), "--", "python", "examples/allreduce.py"]) == 0
+
+    status, output = run_script(scheduler, "large.sh", clone, nodes=None)
+
+    assert status == 0, output
+    assert "2304 ranks of 5 threads" in (clone / "started.log").read_text()
+    assert "/integrations/torch/" in (clone / "staged.log").read_text()
+
+
+@pytest.mark.parametrize(
+    ("directives", "body", "complaint"),
+    [
+        ("rscgrp=large,node=8x9x8:mesh", "", "only tori"),
+        ("rscgrp=large,node=8x9x8,elapse=25:00:00", "", "time limit"),
+        ("node=60x2x2:torus:strict", "", "does not fit"),
+        ("node=2", "mpifcc -c a.c", "Trad mode"),
+        ("node=2", "mpifcc -Nclang -shared a.o", "large-page"),
+        ("node=2", "printf '(0)\\n(2)\\n' >v; mpiexec --vcoordfile v true", "does not fit"),
+        ("rscgrp=large,node=1000", "mpiexec python", "not staged"),
+    ],
+)
+def test_the_stand_ins_refuse_what_the_manuals_do(tmp_path, directives, body, complaint):
+    script = f"#PJM -L {directives}\n#PJM -x PJM_LLIO_GFSCACHE=/vol0004\n{body}\n"
+    (tmp_path / "job.sh").write_text(script)
+
+    status, output = run_script("fugaku", "job.sh", tmp_path, nodes=None)
+
+    assert status != 0
+    assert complaint in output
+
+
+def fake_pip(folder, installed):
+    """A venv whose Python lists `installed`, and prints what it is asked to install."""
+    python = folder / "bin/python"
+    python.parent.mkdir(parents=True)
+    listing = f"[[ $3 == list ]] && exec printf '%s\\n' {installed}"
+    python.write_text(f'#!/bin/bash\n{listing}\necho "$@"; exit 9\n')
+    python.chmod(0o755)
+    return folder
+
+
+def test_the_build_keeps_a_tuned_torch_and_never_lets_pip_choose_one(tmp_path):
+    def build(name, installed):
+        env = {"JOBS_VENV": fake_pip(tmp_path / name, installed), "JOBS_DIR": tmp_path}
+        env["JOBS_EXTRAS"] = "deepspeed"
+        return run_script("fugaku", "jobs/fugaku/build.sh", ROOT, env=env, nodes=1)[1]
+
+    assert "has no torch" in build("bare", "numpy==2.0.0")
+    assert "--no-binary mpi4py" in build("fujitsu", "numpy==1.23.5 torch==1.13.1 torchvision==0.14")
+    assert (tmp_path / "constraints.txt").read_text() == "numpy<2\ntorch==1.13.1\n"
+
+
+def test_the_login_node_gets_a_venv_of_its_own_with_its_own_python(tmp_path):
+    fake_pip(tmp_path / "login", "")
+    (tmp_path / "python3").symlink_to(require("true"))
+    env = {**fugaku_variables(), "JOBS_DIR": tmp_path}
+    env["PATH"] = f"{tmp_path}:{env['PATH']}"
+
+    result = launch(None, ["bash", "jobs/fugaku/login.sh"], cwd=ROOT, env=env)
+
+    assert f"install {ROOT}[map,plot]" in result.stdout, result.output
 
 
 def test_tune_writes_a_profile_that_the_benchmark_uses(scheduler, clone):

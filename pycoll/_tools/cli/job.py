@@ -7,16 +7,25 @@ import math
 import sys
 
 from pycoll._output import write_atomically
-from pycoll._tools.cli._common import duration
-from pycoll._tools.job import SCHEDULERS, Job
+from pycoll._tools.cli._common import duration, whole_number
+from pycoll._tools.job import ALL_CORES, SCHEDULERS, Job
+
+
+def _threads(text: str) -> int | str:
+    return ALL_CORES if text.strip().lower() == ALL_CORES else whole_number(text)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--scheduler", required=True, choices=SCHEDULERS)
     add("--shape", required=True, help="a number of nodes; on Fugaku also 4x6x16[:torus]")
-    add("--ranks-per-node", type=int, default=1, metavar="N")
-    add("--threads", type=int, metavar="N", help="per rank (default: 1; on Fugaku, all cores)")
+    add("--ranks-per-node", type=whole_number, default=1, metavar="N")
+    add(
+        "--threads",
+        type=_threads,
+        metavar="N",
+        help="per rank, or `all` to share out whole nodes (default: 1; on Fugaku, all)",
+    )
     add("--time", type=duration, default="1h", help="limit, as 1:30:00, 90m or 1h30m (default: 1h)")
     add("--name", default="pycoll", help="of the job")
     add("--account", help="the account to charge; on Fugaku, the project group")
@@ -24,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--setup", metavar="FILE", help="a file to source first, such as a venv's bin/activate")
     add("--env", action="append", default=[], metavar="NAME=VALUE", help="may be repeated")
     add("--volume", action="append", default=[], help="Fugaku: a data volume; may be repeated")
-    add("--vcoordfile", metavar="FILE", help="Fugaku: a placement from `pycoll map`")
+    add("--vcoordfile", metavar="FILE", help="Fugaku and Slurm: a placement from `pycoll map`")
     add("-o", "--output", metavar="FILE", help="where to write (default: standard output)")
     add("program", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="what each rank runs")
 

@@ -7,11 +7,14 @@ import re
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Final, Literal
 
 # Schedulers read directives with quoting rules of their own, so only plain words go there.
 _JOB_NAME = re.compile(r"[A-Za-z][A-Za-z0-9._-]{0,62}")
 _SITE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._@+-]*")
 _ASSIGNMENT = re.compile(r"[A-Za-z_][A-Za-z0-9_]*=")
+
+ALL_CORES: Final = "all"  # as `threads`: whole nodes, whose ranks share the cores equally
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Job:
     shape: str
     time_limit_s: int = 3600
     ranks_per_node: int = 1
-    threads: int | None = None
+    threads: int | Literal["all"] | None = None
     name: str = "pycoll"
     account: str | None = None
     queue: str | None = None
@@ -28,6 +31,8 @@ class Job:
     environment: Sequence[str] = ()
     volumes: Sequence[str] = ()
     vcoordfile: str | None = None
+    folder: str | None = None  # to run in, if not the one that the job is submitted from
+    left_to_submitter: bool = False  # whether a missing account or queue will be given later
 
     def __post_init__(self) -> None:
         if not self.command or not self.command[0] or self.command[0].startswith("-"):
@@ -51,7 +56,7 @@ class Job:
             ("--ranks-per-node", self.ranks_per_node),
             ("--threads", self.threads),
         ):
-            if count is not None and count < 1:
+            if isinstance(count, int) and count < 1:
                 raise ValueError(f"{option} {count}: pass 1 or more")
         if self.time_limit_s < 60:
             raise ValueError(f"--time {self.clock}: pass a minute or more")
@@ -61,8 +66,8 @@ class Job:
 
     def node_count(self, scheduler: str) -> int:
         """The shape for a scheduler that knows only how many nodes to give."""
-        if self.volumes or self.vcoordfile:
-            raise ValueError(f"--volume and --vcoordfile are for Fugaku, not {scheduler}")
+        if self.volumes:
+            raise ValueError(f"--volume is for Fugaku, not {scheduler}")
         if not re.fullmatch("[0-9]+", self.shape) or int(self.shape) < 1:
             raise ValueError(
                 f"--shape {self.shape!r}: {scheduler} allocates a number of nodes, not a shape; "
@@ -86,15 +91,27 @@ def quote(word: str) -> str:
 
 
 def render(
-    job: Job, directives: Sequence[str], preamble: Sequence[str], launcher: Sequence[str]
+    job: Job,
+    directives: Sequence[str],
+    launcher: Sequence[str],
+    *,
+    threads: str,
+    submitted_from: str | None = None,
+    before_setup: Sequence[str] = (),
+    after_setup: Sequence[str] = (),
 ) -> str:
-    """Join a script. `preamble` and `launcher` are shell text; what is in `job` gets quoted."""
-    lines = ["#!/bin/bash", *directives, "", "# shellcheck disable=SC1090,SC1091,SC2016", *preamble]
-    if job.setup is not None:
-        # Without a slash, `source` searches PATH.
-        lines.append(f"source {quote(os.path.join('.', job.setup))} || exit")
+    """Join a script. What is in `job` gets quoted; all else is shell text."""
+    lines = ["#!/bin/bash", *directives, "", "# shellcheck disable=SC1090,SC1091,SC2016"]
+    if folder := quote(job.folder) if job.folder else submitted_from:
+        lines.append(f"cd {folder} || exit")
+    lines += before_setup
+    # Without a slash, `source` searches PATH.
+    setup = [f"source {quote(os.path.join('.', job.setup))} || exit"] if job.setup else []
+    # The set-up may change the default number of threads, but not one that was asked for.
+    export = [f"export OMP_NUM_THREADS={threads}"]
+    lines += export + setup if job.threads is None else setup + export
     for assignment in job.environment:
         name, value = assignment.split("=", 1)
         lines.append(f"export {name}={quote(value)}")
-    lines += ["", " ".join([*launcher, *map(quote, job.command)])]
+    lines += [*after_setup, "", " ".join([*launcher, *map(quote, job.command)])]
     return "\n".join(lines) + "\n"
