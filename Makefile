@@ -161,7 +161,7 @@ lint-c: $(B)/frameworks/test.ok
 	$(LINT)/clang-format --dry-run --Werror $(C_FILES)
 	find c -name '*.c' ! -path 'c/sim/*' | $(TIDY) -isystem $(B)/frameworks/include \
 		-isystem $$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
-	find c/sim c/transport/mpi.c -name '*.c' | $(TIDY) -DPYCOLL_MPI_H -DPYCOLL_SIMULATED \
+	find c/sim c/transport/mpi/adapter.c -name '*.c' | $(TIDY) -DPYCOLL_MPI_H -DPYCOLL_SIMULATED \
 		-DSMPI_NO_OVERRIDE_MALLOC -isystem $$(pkg-config --variable=includedir simgrid)/smpi
 
 format: $(B)/frameworks/test.ok

@@ -23,8 +23,11 @@ subdir('c/support')
 subdir('c/kernels')
 subdir('c/topology')
 subdir('c/plan')
-subdir('c/engine')
 subdir('c/transport')
+subdir('c/exec')
+subdir('c/control')
+subdir('c/group')
+subdir('c/api')
 
 # Needs no mpi.h: it finds the MPI library at run time.
 core = static_library(

@@ -35,9 +35,7 @@ def _prepare(group: Group, describe: Callable[..., Any], arguments: tuple[object
 def _run(comm: Comm, describe: Callable[..., Operation], *arguments: object) -> Any:
     group = group_for(comm)
     operation = _prepare(group, describe, arguments)
-    status = lib.pycoll_run(
-        group._live_handle(), operation.call, operation.source, operation.target
-    )
+    status = lib.pycoll_run(group._live_handle(), operation.arguments())
     if status:
         operation.abandon()
         check(status)
@@ -48,8 +46,7 @@ def _start(comm: Comm, describe: Callable[..., Operation], *arguments: object) -
     group = group_for(comm)
     operation = _prepare(group, describe, arguments)
     handle = ffi.new("pycoll_request **")
-    buffers = (operation.source, operation.target, *operation.offsets)
-    check(lib.pycoll_start(group._live_handle(), operation.call, *buffers, handle))
+    check(lib.pycoll_start(group._live_handle(), operation.arguments(), handle))
     return Request(handle[0], operation)
 
 

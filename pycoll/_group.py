@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
 import math
 import numbers
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Literal, Union
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pycoll import _arrays, _exit, _mpi
+from pycoll import _arrays, _at_exit, _exit, _mpi, _subgroups
 from pycoll._errors import Error
 from pycoll._native import check, ffi, lib, raise_if_interrupted
 from pycoll._operation import algorithm_code, integer
@@ -24,6 +25,8 @@ if TYPE_CHECKING:
 
 Algorithm = Literal["auto", "ring", "torus", "swing", "mpi"]
 Path = Union[str, "os.PathLike[str]"]
+
+atexit.register(_at_exit.end_rank)
 
 
 class _Blueprint:
@@ -86,10 +89,9 @@ class _Blueprint:
             self.fill(**settings)
         except (TypeError, ValueError) as error:
             objection = error
-            self.handle.objection = self.keep(ffi.new("char[]", b"wrong argument"))
-        with _mpi.locked():
-            while _spent_communicators:
-                _spent_communicators.pop().Free()
+            reason = str(error).encode(errors="replace")
+            self.handle.objection = self.keep(ffi.new("char[]", reason))
+        _subgroups.free_spent_communicators()
         made = ffi.new("pycoll_group **")
         status = lib.pycoll_group_build(_mpi.address_of(comm), self.handle, made)
         if objection is not None:
@@ -113,17 +115,11 @@ def _check_communicator(comm: object) -> None:
         )
 
 
-def _give_up(handle: Any, own_comm: MPI.Intracomm | None) -> None:
+def _give_up(handle: Any) -> None:
     if not _exit.is_forked_child():
         if lib.pycoll_group_setup(handle).aggregators:
             lib.pycoll_dismiss_aggregators(handle, False)
         lib.pycoll_group_free(handle)
-        if own_comm is not None:
-            _spent_communicators.append(own_comm)
-
-
-# Freed when the next group is made, because a garbage collector must not call MPI.
-_spent_communicators: list[MPI.Intracomm] = []
 
 
 class Group:
@@ -171,15 +167,15 @@ class Group:
             profile=profile,
             name=name,
         )
-        self._adopt(handle, comm, owns_comm=False)
+        self._adopt(handle, comm)
 
-    def _adopt(self, handle: Any, comm: MPI.Intracomm, *, owns_comm: bool) -> Group:
+    def _adopt(self, handle: Any, comm: MPI.Intracomm) -> Group:
         self._handle = handle
         self._address = int(ffi.cast("uintptr_t", handle))  # the same, for c/python/plain.c
         self._comm = comm
         with _mpi.locked():
             self._rank, self._size = comm.Get_rank(), comm.Get_size()
-        self._release = weakref.finalize(self, _give_up, handle, comm if owns_comm else None)
+        self._release = weakref.finalize(self, _give_up, handle)
         self._release.atexit = False
         return self
 
@@ -198,7 +194,7 @@ class Group:
 
     @property
     def comm(self) -> MPI.Intracomm:
-        """A communicator of the group's ranks."""
+        """A communicator of the group's ranks. A subgroup's lives as long as anything holds it."""
         return self._comm
 
     @property
@@ -220,26 +216,19 @@ class Group:
 
         Only those ranks call it.
         """
-        from pycoll._messages import meet
-
         members = [integer(rank, "an entry of ranks", 0, self._size - 1) for rank in ranks]
         if len(set(members)) != len(members) or self._rank not in members:
             raise ValueError(
                 f"ranks is {members}. List each rank once, and call this only on those ranks; "
                 f"this is rank {self._rank}."
             )
-        meet(self, members)  # with a timeout, which MPI's own call lacks
-        with _mpi.locked():
-            everyone = self._comm.Get_group()
-            chosen = everyone.Incl(members)
-            comm = self._comm.Create_group(chosen)
-            chosen.Free()
-            everyone.Free()
+        _subgroups.meet(self._live_handle(), members)
+        comm = _subgroups.make_communicator(self._live_handle(), members)
         blueprint = _Blueprint()
         blueprint.handle.parent = self._live_handle()
         blueprint.handle.members = blueprint.keep(ffi.new("int[]", members))
         handle = blueprint.build(comm, name=name, timeout_s=timeout_s)
-        return Group.__new__(Group)._adopt(handle, comm, owns_comm=True)
+        return Group.__new__(Group)._adopt(handle, comm)
 
     def close(self) -> None:
         """Give the group up, as its garbage collection would. Calls under way still complete.
@@ -263,6 +252,10 @@ class Group:
 
     def __repr__(self) -> str:
         return f"<pycoll.Group: rank {self._rank} of {self._size}>"
+
+    def _set_timeout(self, timeout_s: float) -> None:
+        """On this rank alone."""
+        lib.pycoll_group_set_timeout(self._live_handle(), timeout_s)
 
     def _reject(self, error: Exception) -> None:
         """Take this rank's turn without the call that raised `error`."""
@@ -318,14 +311,10 @@ def with_aggregators(comm: MPI.Intracomm, count: int = 1, **settings: Any) -> Gr
     Group. The aggregators serve until all workers have closed it or exited, and then get None.
     """
     _check_communicator(comm)
-    from mpi4py import MPI
-
     handle = _Blueprint().build(comm, aggregators=count, **settings)
-    with _mpi.locked():
-        serves = comm.rank >= comm.size - count
-        workers = comm.Split(MPI.UNDEFINED if serves else 0, comm.rank)
-    if not serves:
-        return Group.__new__(Group)._adopt(handle, MPI.Intracomm(workers), owns_comm=True)
+    workers = range(lib.pycoll_group_setup(handle).embedding.ranks)
+    if lib.pycoll_group_rank(handle) in workers:
+        return Group.__new__(Group)._adopt(handle, _subgroups.make_communicator(handle, workers))
     status = lib.pycoll_group_serve(handle)
     lib.pycoll_group_free(handle)
     check(status)

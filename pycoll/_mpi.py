@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
-import gc
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from pycoll import _exit
 from pycoll._errors import Error
@@ -34,6 +33,16 @@ def _check_launcher(world_size: int) -> None:
                 f"{library_name()}, so each of them is rank 0 of 1. Use the mpiexec that belongs "
                 f"to {library_name()}."
             )
+    if world_size > 1 or any(variable in os.environ for variable in _LAUNCHERS):
+        return
+    tasks, rank = os.environ.get("SLURM_STEP_NUM_TASKS", "1"), os.environ.get("PMIX_RANK", "0")
+    if tasks != "1" or rank != "0":
+        started = f"srun started {tasks} tasks" if tasks != "1" else f"this is PMIx rank {rank}"
+        raise Error(
+            f"{started}, but {library_name()} has not joined them, so each is rank 0 of 1. Use "
+            "that library's mpiexec, or the plugin that it was built for: `srun --mpi=list` shows "
+            "them, usually pmix for Open MPI and pmi2 for MPICH."
+        )
 
 
 @functools.cache
@@ -59,7 +68,8 @@ def _bind() -> ModuleType:
         abi.dtype[getattr(lib, f"PYCOLL_{name}")] = datatype.handle
     for name in ("SUM", "PROD", "MIN", "MAX", "BAND", "BOR", "BXOR"):
         abi.op[getattr(lib, f"PYCOLL_{name}")] = getattr(MPI, name).handle
-    abi.in_place = ffi.cast("void *", int(MPI.IN_PLACE))
+    abi.status_bytes = MPI._sizeof(MPI.Status)
+    abi.status_source_offset, abi.status_error_offset = _status_offsets()
     abi.any_source = MPI.ANY_SOURCE
     abi.tag_ub = _largest_tag()
     abi.world_rank, abi.world_size = world.rank, world.size
@@ -71,6 +81,17 @@ def _bind() -> ModuleType:
     keyval = MPI.Comm.Create_keyval(delete_fn=lambda *_: _exit.leave("finalized MPI"))
     MPI.COMM_SELF.Set_attr(keyval, True)
     return MPI
+
+
+def _status_offsets() -> tuple[int, int]:
+    """Where MPI_SOURCE and MPI_ERROR lie in this library's MPI_Status."""
+    from mpi4py import MPI
+
+    status = MPI.Status()
+    status.source, status.error = 1001, 1002
+    words = memoryview(ctypes.string_at(MPI._addressof(status), MPI._sizeof(status))).cast("i")
+    source, error = (words.tolist().index(mark) * words.itemsize for mark in (1001, 1002))
+    return source, error
 
 
 def _largest_tag() -> int:
@@ -99,18 +120,28 @@ def decline_first_call(how: str) -> None:
         lib.pycoll_decline_group(address_of(_bind().COMM_WORLD), how.encode(errors="replace"))
 
 
-@contextmanager
-def locked() -> Iterator[None]:
-    """Keep the engine out of MPI, which may not be thread-safe. Call nothing of pycoll's inside."""
-    lib.pycoll_lock()
-    collecting = gc.isenabled()
-    gc.disable()  # freeing a shared array takes the lock too
-    try:
-        yield
-    finally:
-        if collecting:
-            gc.enable()
-        lib.pycoll_unlock()
+def _taking_objects(function: str, count: int) -> Any:
+    address = int(ffi.cast("uintptr_t", ffi.addressof(lib, function)))
+    return ctypes.CFUNCTYPE(None, *[ctypes.py_object] * count)(address)
+
+
+class _Lock:
+    """Its methods are C functions, so no Ctrl-C can come between them and the `with` block."""
+
+    __enter__ = _taking_objects("pycoll_lock", 0)
+    __exit__ = _taking_objects("pycoll_unlock", 3)  # which ignores the exception
+
+
+def locked() -> AbstractContextManager[None]:
+    """Keep the engine out of MPI, which may not be thread-safe."""
+    return cast("AbstractContextManager[None]", _Lock())
+
+
+def blocking() -> AbstractContextManager[None]:
+    """As `locked`, for an MPI call that waits for other ranks: where MPI allows, pending calls and
+    other threads go on meanwhile."""
+    mpi = _bind()
+    return nullcontext() if mpi.Query_thread() == mpi.THREAD_MULTIPLE else locked()
 
 
 def own_all_calls() -> None:

@@ -73,6 +73,11 @@ class Operation:
             )
         self.write(out, array)
 
+    def arguments(self) -> Any:
+        return ffi.new(
+            "pycoll_arguments *", (self.call[0], self.source, self.target, *self.offsets)
+        )
+
     def finish(self) -> Any:
         if self.view is not None:
             np.copyto(*self.view)

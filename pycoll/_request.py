@@ -57,13 +57,20 @@ class _Call:
 _dropped: list[_Call] = []
 
 
+def _discard(handle: Any) -> int:
+    status: int = lib.pycoll_request_status(handle)
+    if status != lib.PYCOLL_PENDING:
+        lib.pycoll_request_free(handle)
+    return status
+
+
 def _reap() -> None:
     for _ in range(len(_dropped)):
         try:
             call = _dropped.pop(0)
         except IndexError:  # another thread was quicker
             return
-        if not call.settle(lib.pycoll_discard, block=False):
+        if not call.settle(_discard, block=False):
             _dropped.append(call)
 
 

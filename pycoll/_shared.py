@@ -43,7 +43,7 @@ def empty(comm: Comm, shape: int | Sequence[int], dtype: DTypeLike = np.float64)
         raise
 
     made = ffi.new("pycoll_array **")
-    check(lib.pycoll_array_create(group._live_handle(), size * units, code, made))
+    check(lib.pycoll_array_create(group._live_handle(), size * units, code, ffi.NULL, made))
     array = made[0]
     if array == ffi.NULL:
         return np.empty(shape, dtype)

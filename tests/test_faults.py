@@ -323,11 +323,10 @@ attempt(pycoll.allreduce, group, np.ones(8 + 511 * (rank == 1)))  # the same tag
 
 
 @pytest.mark.ranks(2)
-def test_counts_that_differ_by_the_number_of_tags_are_a_mismatch(comm):
-    from pycoll._native import lib
-
+@pytest.mark.parametrize("bits", [15, 20, 23])
+def test_counts_that_differ_by_the_number_of_tags_are_a_mismatch(comm, bits):
     group = pycoll.Group(comm, "2", timeout_s=60)
-    count = 64 + comm.rank * (lib.pycoll_largest_tag() | 1)
+    count = 64 + comm.rank * (2**bits - 1)
 
     with pytest.raises(pycoll.MismatchError, match="count=64,"):
         pycoll.allreduce(group, np.zeros(count, np.int8), algorithm="ring")

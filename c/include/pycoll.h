@@ -86,6 +86,16 @@ typedef struct {
 pycoll_status pycoll_group_create(const void *mpi_comm, const pycoll_options *options,
                                   pycoll_group **group);
 
+/* A setting that pycoll_options has no field for, with its value as its variable would have it. */
+typedef struct {
+    const char *name, *value; /* such as "threads" and "4" */
+} pycoll_setting;
+
+/* As pycoll_group_create(), with `count` further settings. */
+pycoll_status pycoll_group_create_with(const void *mpi_comm, const pycoll_options *options,
+                                       const pycoll_setting *settings, size_t count,
+                                       pycoll_group **group);
+
 /* Give up a group. Never waits: its resources go once every rank has given it up. */
 void pycoll_group_free(pycoll_group *group);
 
@@ -127,6 +137,10 @@ pycoll_status pycoll_test(pycoll_request *request);
 
 /* The cause and the remedy of this thread's last failure. */
 const char *pycoll_last_error(void);
+
+/* The number of ranks at fault in that failure, up to 64. `*ranks` gets their ranks in the group,
+ * in ascending order, which last until this thread's next failure. */
+size_t pycoll_last_ranks(const int **ranks);
 
 #ifdef PYCOLL_EXPORT
 #pragma GCC visibility pop

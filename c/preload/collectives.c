@@ -2,7 +2,7 @@
  *
  * Whether a call is ours depends only on what MPI requires to be equal on all ranks, so that all
  * decide alike. The exception is an erroneous argument, which goes to MPI to be reported. */
-#include "engine/engine.h"
+#include "api/engine.h"
 #include "kernels/kernels.h"
 #include "preload/datatypes.h"
 #include "preload/groups.h"
@@ -40,7 +40,9 @@ static int allreduce(const void *send, void *recv, MPI_Count count, MPI_Datatype
     pycoll_status status = pycoll_preload_group(comm, pycoll_call_bytes(&call), &group);
     if (!group)
         return decline(comm, status);
-    status = pycoll_run(group, &call, send == MPI_IN_PLACE ? recv : send, recv);
+    status = pycoll_run(
+        group,
+        &(pycoll_arguments){.call = call, .in = send == MPI_IN_PLACE ? recv : send, .out = recv});
     return pycoll_preload_result(comm, status);
 }
 
@@ -61,7 +63,8 @@ static int reduce_scatter(const void *send, void *recv, MPI_Count count, MPI_Dat
     /* In place, pycoll leaves the result in this rank's block, and MPI wants it in the first. */
     bool in_place = send == MPI_IN_PLACE;
     void *out = in_place ? (char *)recv + rank_in(comm) * block_bytes : recv;
-    status = pycoll_run(group, &call, in_place ? recv : send, out);
+    status = pycoll_run(
+        group, &(pycoll_arguments){.call = call, .in = in_place ? recv : send, .out = out});
     if (status == PYCOLL_OK && out != recv)
         memcpy(recv, out, block_bytes);
     return pycoll_preload_result(comm, status);
@@ -115,7 +118,9 @@ static pycoll_status gather_bytes(pycoll_group *group, const void *send, layout 
         status = pack(send, sent, mine, bytes, comm);
         send = mine;
     }
-    return status == PYCOLL_OK ? pycoll_run(group, &call, send, all) : status;
+    return status == PYCOLL_OK
+               ? pycoll_run(group, &(pycoll_arguments){.call = call, .in = send, .out = all})
+               : status;
 }
 
 static pycoll_status gather_and_unpack(pycoll_group *group, const void *send, layout sent,

@@ -2,7 +2,7 @@
 #ifndef PYCOLL_GLUE_H
 #define PYCOLL_GLUE_H
 
-#include "engine/engine.h"
+#include "api/engine.h"
 
 /* Append the function of plain.c to `list`, a Python list of the four objects that it needs. */
 void pycoll_install_plain(void *list);

@@ -13,8 +13,9 @@ bound_headers = files(
     '../plan/plan.h',
     '../plan/traffic.h',
     '../topology/machine.h',
-    '../transport/mpi_abi.h',
-    '../engine/engine.h',
+    '../transport/mpi/abi.h',
+    '../group/arguments.h',
+    '../api/engine.h',
     'glue.h',
 )
 

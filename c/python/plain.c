@@ -103,7 +103,8 @@ static int run(PyObject *const *arguments) {
         const Py_buffer *source = in_place ? &out : &in;
         if (fit(group, source, &out, &call)) {
             PyThreadState *thread = PyEval_SaveThread();
-            status = (int)pycoll_run(group, &call, source->buf, out.buf);
+            status =
+                (int)pycoll_run(group, &(pycoll_arguments){call, source->buf, out.buf, .tag = 0});
             PyEval_RestoreThread(thread);
         }
         if (!in_place)

@@ -1,7 +1,7 @@
 #include "sim/machine.h"
 
-#include "engine/platform.h"
 #include "kernels/kernels.h"
+#include "support/platform.h"
 
 #include <simgrid/actor.h>
 #include <stdlib.h>
@@ -63,7 +63,8 @@ void pycoll_scratch_free(void *scratch) {
 }
 
 void pycoll_copy(void *to, const void *from, size_t bytes) {
-    if (!hollow)
+    if (!hollow || ((uintptr_t)to - (uintptr_t)hollow >= hollow_capacity &&
+                    (uintptr_t)from - (uintptr_t)hollow >= hollow_capacity))
         memcpy(to, from, bytes);
 }
 

@@ -3,13 +3,6 @@
 
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): they vary with SimGrid. */
 
-/* SimGrid's own sends a message between every two ranks. Only the making of a group uses it. */
-int MPI_Iallgather(const void *in, int in_count, MPI_Datatype in_type, void *out, int out_count,
-                   MPI_Datatype out_type, MPI_Comm comm, MPI_Request *request) {
-    *request = MPI_REQUEST_NULL;
-    return MPI_Allgather(in, in_count, in_type, out, out_count, out_type, comm);
-}
-
 /* An eager send is complete at once, but SimGrid's MPI_Testany never says so. */
 int MPI_Isend(const void *data, int count, MPI_Datatype type, int peer, int tag, MPI_Comm comm,
               MPI_Request *request) {

@@ -9,4 +9,13 @@ static inline uint64_t pycoll_mix(uint64_t hash, uint64_t value) {
     return hash ^ hash >> 32;
 }
 
+static inline uint64_t pycoll_mix_text(uint64_t hash, const char *text) {
+    for (; *text; text++)
+        hash = pycoll_mix(hash, (unsigned char)*text);
+    return hash;
+}
+
+/* A number that no other process has. Never 0. */
+uint64_t pycoll_random_id(void);
+
 #endif

@@ -1,1 +1,1 @@
-core_sources += files('report.c', 'units.c')
+core_sources += files('hash.c', 'report.c', 'thread.c', 'units.c')

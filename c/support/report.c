@@ -5,6 +5,7 @@
 #include <string.h>
 
 static _Thread_local pycoll_text last_error;
+static _Thread_local pycoll_culprits last_culprits;
 
 static void append(pycoll_text *text, const char *format, va_list arguments) {
     size_t room = sizeof text->chars - text->length;
@@ -27,6 +28,21 @@ void pycoll_set_error(const char *format, ...) {
     append(&text, format, arguments);
     va_end(arguments);
     last_error = text;
+    last_culprits.count = 0;
+}
+
+pycoll_culprits pycoll_blame(int rank, int other) {
+    return (pycoll_culprits){1 + (rank != other),
+                             {rank < other ? rank : other, rank < other ? other : rank}};
+}
+
+void pycoll_set_culprits(const pycoll_culprits *culprits) {
+    last_culprits = *culprits;
+}
+
+size_t pycoll_last_ranks(const int **ranks) {
+    *ranks = last_culprits.rank;
+    return (size_t)last_culprits.count;
 }
 
 const char *pycoll_last_error(void) {

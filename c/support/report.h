@@ -19,6 +19,20 @@ void pycoll_append(pycoll_text *text, const char *format, ...) PYCOLL_PRINTF(2, 
 /* Set what pycoll_last_error() returns. The arguments may include the previous error. */
 void pycoll_set_error(const char *format, ...) PYCOLL_PRINTF(1, 2);
 
+enum { PYCOLL_MOST_CULPRITS = 64 };
+
+/* The ranks at fault in a failure, ascending. */
+typedef struct {
+    int count;
+    int rank[PYCOLL_MOST_CULPRITS];
+} pycoll_culprits;
+
+/* One or two ranks, in any order. */
+pycoll_culprits pycoll_blame(int rank, int other);
+
+/* Set what pycoll_last_ranks() returns. Setting an error empties it. */
+void pycoll_set_culprits(const pycoll_culprits *culprits);
+
 /* Set the error and yield `status`. A macro, so that analysers see which status that is. */
 #define pycoll_fail(status, ...) (pycoll_set_error(__VA_ARGS__), (status))
 

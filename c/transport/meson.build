@@ -1,9 +1,21 @@
-core_sources += files('bind.c', 'flight.c', 'mailbox.c', 'mpi.c', 'remote.c', 'segment.c')
+core_sources += files(
+    'envelopes.c',
+    'mpi/adapter.c',
+    'mpi/bind.c',
+    'mpi/lobby.c',
+    'mpi/open.c',
+    'mpi/requests.c',
+    'shm/arrays.c',
+    'shm/mailbox.c',
+    'shm/remote.c',
+    'shm/rounds.c',
+    'shm/segment.c',
+)
 
 # The adapter once more, for the MPI libraries whose handles are integers.
 core_objects += static_library(
     'integer_adapter',
-    'mpi.c',
+    'mpi/adapter.c',
     c_args: '-DPYCOLL_INTEGER_HANDLES',
     include_directories: core_include,
     gnu_symbol_visibility: 'hidden',

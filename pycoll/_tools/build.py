@@ -19,7 +19,7 @@ from pycoll import _core
 from pycoll._errors import Error
 
 # The front ends, and the kernels, which come ready-made with their flags for each instruction set.
-NOT_CORE = ("preload", "python", "sim", "kernels")
+NOT_CORE = {"preload", "python", "sim", "kernels", "loopback"}
 CORE_FLAGS = ("-std=c11", "-O2", "-fPIC", "-ffp-contract=off", "-D_GNU_SOURCE", "-DPYCOLL_MPI_H")
 CORE_LIBRARIES = ("-pthread", "-ldl", "-lm")
 
@@ -51,7 +51,7 @@ def build(
     """
     root = source_root()
     archive = Path(_core.__file__).resolve().with_name("libpycoll_core.a")
-    core = (path for path in root.rglob("*.c") if path.relative_to(root).parts[0] not in NOT_CORE)
+    core = (path for path in root.rglob("*.c") if not set(path.relative_to(root).parts) & NOT_CORE)
     files = sorted(core) if with_core else []
     for source in (root / entry for entry in sources):
         files += sorted(source.glob("*.c")) if source.is_dir() else [source]

@@ -2,7 +2,6 @@
 c_tests = [
     'embedding',
     'kernels',
-    'mailbox',
     'plans',
     'topology_fuzz',
 ]

@@ -1,0 +1,152 @@
+/* The entry points for calls. They take the lock, and check what a C caller can get wrong. */
+#include "api/engine.h"
+#include "group/group.h"
+
+#include <math.h>
+
+static pycoll_status check_peer(const pycoll_call *call, int ranks) {
+    bool takes_any = call->collective == PYCOLL_RECV && call->root < 0;
+    if (takes_any || (call->root >= 0 && call->root < ranks))
+        return PYCOLL_OK;
+    return pycoll_fail(PYCOLL_ERR_ARGUMENT, "%s is %d, but the group has ranks 0 to %d.",
+                       call->collective >= PYCOLL_SEND ? "the peer" : "root", call->root,
+                       ranks - 1);
+}
+
+static pycoll_status check(const pycoll_group_facts *facts, const pycoll_call *call) {
+    if ((unsigned)call->dtype >= PYCOLL_DTYPES || (unsigned)call->op >= PYCOLL_OPS)
+        return pycoll_fail(PYCOLL_ERR_ARGUMENT,
+                           "dtype %d or op %d is unknown. Use the constants of pycoll.h.",
+                           call->dtype, call->op);
+    if (pycoll_call_reduces(call) && !pycoll_op_applies(call->dtype, call->op))
+        return pycoll_fail(PYCOLL_ERR_ARGUMENT,
+                           "op %s does not apply to %s. Use another of either.",
+                           pycoll_op_name(call->op), pycoll_dtype_name(call->dtype));
+    if ((pycoll_call_has_root(call) || call->collective >= PYCOLL_SEND) &&
+        check_peer(call, facts->setup.embedding->ranks) != PYCOLL_OK)
+        return PYCOLL_ERR_ARGUMENT;
+
+    pycoll_call settled = *call;
+    if (settled.algorithm == PYCOLL_AUTO && call->collective <= PYCOLL_REDUCE)
+        settled.algorithm = facts->algorithm;
+    if (!facts->setup.strict || settled.algorithm < PYCOLL_SWING || call->count == 0)
+        return PYCOLL_OK;
+    pycoll_schedule schedule;
+    return pycoll_select(&facts->setup, &settled, &schedule);
+}
+
+/* Take the lock for a call. A wrong collective takes its turn as a rejected one. */
+static pycoll_status enter(pycoll_group *group, const pycoll_call *call) {
+    const pycoll_group_facts *facts = pycoll_facts_of(group);
+    pycoll_status status = pycoll_engine_lock(facts->engine);
+    if (status != PYCOLL_OK)
+        return status;
+    status = check(facts, call);
+    if (status != PYCOLL_OK && call->collective < PYCOLL_SEND) {
+        pycoll_text reason = {0};
+        pycoll_append(&reason, "%s", pycoll_last_error());
+        pycoll_group_reject(group, reason.chars);
+        pycoll_set_error("%s", reason.chars);
+    }
+    return status;
+}
+
+pycoll_status pycoll_run(pycoll_group *group, const pycoll_arguments *arguments) {
+    pycoll_engine *engine = pycoll_facts_of(group)->engine;
+    pycoll_status status = enter(group, &arguments->call);
+    if (status == PYCOLL_OK)
+        status = pycoll_group_run(group, arguments);
+    pycoll_engine_unlock(engine);
+    return status;
+}
+
+pycoll_status pycoll_start(pycoll_group *group, const pycoll_arguments *arguments,
+                           pycoll_request **request) {
+    pycoll_engine *engine = pycoll_facts_of(group)->engine;
+    *request = NULL;
+    pycoll_status status = enter(group, &arguments->call);
+    if (status == PYCOLL_OK)
+        status = pycoll_group_start(group, arguments, request);
+    pycoll_engine_unlock(engine);
+    return status;
+}
+
+void pycoll_reject(pycoll_group *group, const char *reason) {
+    pycoll_engine *engine = pycoll_facts_of(group)->engine;
+    if (pycoll_engine_lock(engine) == PYCOLL_OK)
+        pycoll_group_reject(group, reason);
+    pycoll_engine_unlock(engine);
+}
+
+pycoll_status pycoll_await(pycoll_request *request, bool block) {
+    if (pycoll_request_peek(request) == PYCOLL_OK)
+        return PYCOLL_OK;
+    pycoll_engine *engine = pycoll_request_engine(request);
+    pycoll_status status = pycoll_engine_lock(engine);
+    if (status == PYCOLL_OK)
+        status = pycoll_request_wait(request, block ? INFINITY : 0);
+    pycoll_engine_unlock(engine);
+    return status;
+}
+
+pycoll_status pycoll_request_status(const pycoll_request *request) {
+    return pycoll_request_peek(request);
+}
+
+void pycoll_request_free(pycoll_request *request) {
+    pycoll_request_release(request);
+}
+
+static pycoll_status conclude(pycoll_request *request, bool block) {
+    pycoll_status status = pycoll_await(request, block);
+    if (status != PYCOLL_PENDING)
+        pycoll_request_release(request);
+    return status;
+}
+
+pycoll_status pycoll_wait(pycoll_request *request) {
+    return conclude(request, true);
+}
+
+pycoll_status pycoll_test(pycoll_request *request) {
+    return conclude(request, false);
+}
+
+static pycoll_status start(pycoll_group *group, pycoll_call call, const void *in, void *out,
+                           pycoll_request **request) {
+    return pycoll_start(group, &(pycoll_arguments){.call = call, .in = in, .out = out}, request);
+}
+
+pycoll_status pycoll_iallreduce(pycoll_group *group, const void *in, void *out, size_t count,
+                                pycoll_dtype dtype, pycoll_op op, pycoll_request **request) {
+    pycoll_call call = {PYCOLL_ALLREDUCE, dtype, op, .count = count};
+    return start(group, call, in, out, request);
+}
+
+pycoll_status pycoll_ireduce_scatter(pycoll_group *group, const void *in, void *out, size_t count,
+                                     pycoll_dtype dtype, pycoll_op op, pycoll_request **request) {
+    pycoll_call call = {PYCOLL_REDUCE_SCATTER, dtype, op, .count = count};
+    return start(group, call, in, out, request);
+}
+
+pycoll_status pycoll_iallgather(pycoll_group *group, const void *in, void *out, size_t count,
+                                pycoll_dtype dtype, pycoll_request **request) {
+    pycoll_call call = {PYCOLL_ALLGATHER, dtype, .count = count};
+    return start(group, call, in, out, request);
+}
+
+pycoll_status pycoll_ibroadcast(pycoll_group *group, void *buf, size_t count, pycoll_dtype dtype,
+                                int root, pycoll_request **request) {
+    pycoll_call call = {PYCOLL_BROADCAST, dtype, .root = root, .count = count};
+    return start(group, call, buf, buf, request);
+}
+
+pycoll_status pycoll_ireduce(pycoll_group *group, const void *in, void *out, size_t count,
+                             pycoll_dtype dtype, pycoll_op op, int root, pycoll_request **request) {
+    pycoll_call call = {PYCOLL_REDUCE, dtype, op, .root = root, .count = count};
+    return start(group, call, in, out, request);
+}
+
+pycoll_status pycoll_ibarrier(pycoll_group *group, pycoll_request **request) {
+    return start(group, (pycoll_call){.collective = PYCOLL_BARRIER}, NULL, NULL, request);
+}

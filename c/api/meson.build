@@ -1,0 +1,5 @@
+core_sources += files(
+    'calls.c',
+    'groups.c',
+    'process.c',
+)

@@ -1,0 +1,5 @@
+core_sources += files(
+    'findings.c',
+    'roster.c',
+    'watchdog.c',
+)

@@ -1,0 +1,287 @@
+#include "exec/executor.h"
+
+#include "exec/slot.h"
+#include "support/platform.h"
+#include "support/report.h"
+
+enum {
+    STEPS_PER_TURN = 64, /* that need no waiting, after which other slots and groups get a turn */
+    PAUSES = 64,
+    LONG_STEP_BYTES = 8 << 10, /* after adding this much, more urgent messages may have arrived */
+    LEAST_STREAMED_BYTES = 8 << 20,
+    SCRATCH_ALIGNMENT = 256
+};
+
+struct pycoll_executor {
+    pycoll_workplace workplace;
+    pycoll_link operations; /* that have not finished, in order */
+    uint64_t started;
+    int slots;  /* that have been made */
+    int in_use; /* the most that any of `operations` has */
+    pycoll_slot *slot[PYCOLL_MAX_SLOTS];
+
+    /* Each slot has `stride` bytes of this. They only move while no operation runs. */
+    char *scratch;
+    size_t scratch_bytes, stride;
+};
+
+pycoll_executor *pycoll_executor_create(const pycoll_workplace *workplace) {
+    pycoll_executor *executor = calloc(1, sizeof *executor);
+    if (executor) {
+        executor->workplace = *workplace;
+        pycoll_link_init(&executor->operations);
+    }
+    return executor;
+}
+
+void pycoll_executor_free(pycoll_executor *executor) {
+    if (!executor)
+        return;
+    for (int index = 0; index < executor->slots; index++)
+        free(executor->slot[index]);
+    pycoll_scratch_free(executor->scratch);
+    free(executor);
+}
+
+/* ---- Starting ---- */
+
+static int slots_of(const pycoll_recipe *recipe) {
+    return recipe->schedule.lanes * recipe->schedule.window;
+}
+
+bool pycoll_executor_has_room(const pycoll_executor *executor, const pycoll_recipe *recipe) {
+    return pycoll_link_is_alone(&executor->operations) ||
+           (pycoll_slot_scratch_bytes(recipe) <= executor->stride &&
+            (size_t)slots_of(recipe) * executor->stride <= executor->scratch_bytes);
+}
+
+static bool make_slots(pycoll_executor *executor, int slots) {
+    const pycoll_workplace *workplace = &executor->workplace;
+    for (; executor->slots < slots; executor->slots++) {
+        int index = executor->slots;
+        executor->slot[index] =
+            pycoll_slot_create(index, workplace->first_channel + index, workplace->step_capacity);
+        if (!executor->slot[index])
+            return false;
+    }
+    return true;
+}
+
+/* Where it can, it leaves room for as many slots as any operation has had, so that the next fits.
+ */
+static bool divide_scratch(pycoll_executor *executor, int slots, size_t each_bytes) {
+    if (executor->scratch && each_bytes <= executor->stride &&
+        (size_t)executor->slots * executor->stride <= executor->scratch_bytes)
+        return true;
+    size_t bytes = (size_t)slots * each_bytes + SCRATCH_ALIGNMENT;
+    if (bytes > executor->scratch_bytes) {
+        pycoll_scratch_free(executor->scratch);
+        executor->scratch = pycoll_scratch_alloc(bytes);
+        executor->scratch_bytes = executor->scratch ? bytes : 0;
+    }
+    size_t share = executor->scratch_bytes / (size_t)executor->slots;
+    share -= share % SCRATCH_ALIGNMENT;
+    executor->stride = share > each_bytes ? share : each_bytes;
+    return executor->scratch != NULL;
+}
+
+static void begin(const pycoll_executor *executor, pycoll_slot *slot, pycoll_operation *operation) {
+    pycoll_slot_begin(slot, operation, executor->scratch + (size_t)slot->index * executor->stride);
+}
+
+static void describe_data(pycoll_operation *operation) {
+    const pycoll_call *call = &operation->plan.call;
+    int ranks = operation->plan.setup->embedding->ranks;
+    /* The only combining in a call that does not reduce is that of an allgather's parts. */
+    operation->reduction = pycoll_call_reduces(call)
+                               ? (pycoll_reduction){call->dtype, call->op, ranks}
+                               : (pycoll_reduction){PYCOLL_UINT8, PYCOLL_BOR, 1};
+    operation->streams = call->collective == PYCOLL_ALLGATHER &&
+                         pycoll_call_bytes(call) * (size_t)ranks >= LEAST_STREAMED_BYTES;
+}
+
+pycoll_status pycoll_executor_start(pycoll_executor *executor, pycoll_operation *operation) {
+    int slots = slots_of(&operation->recipe);
+    bool alone = pycoll_link_is_alone(&executor->operations);
+    if (!make_slots(executor, slots) ||
+        (alone && !divide_scratch(executor, slots, pycoll_slot_scratch_bytes(&operation->recipe))))
+        return pycoll_out_of_memory("a collective's scratch space");
+
+    describe_data(operation);
+    for (pycoll_buffer buffer = 0; buffer <= PYCOLL_STAGE; buffer++)
+        operation->unit_bytes[buffer] = pycoll_unit_bytes(&operation->plan.call, buffer);
+    operation->slots = operation->unfinished = slots;
+    operation->steps = 0;
+    operation->serial = executor->started++;
+    pycoll_link_append(&executor->operations, &operation->link);
+    if (alone || slots > executor->in_use)
+        executor->in_use = slots;
+    for (int index = 0; index < slots; index++)
+        if (executor->slot[index]->state == PYCOLL_IDLE)
+            begin(executor, executor->slot[index], operation);
+    return PYCOLL_OK;
+}
+
+/* ---- Running one slot ---- */
+
+static void take_next_operation(pycoll_executor *executor, pycoll_slot *slot) {
+    pycoll_operation *done = slot->operation;
+    if (slot->node)
+        slot->node->ops->finish(slot->node, slot->exchange.channel);
+    slot->state = PYCOLL_IDLE;
+    for (pycoll_link *link = done->link.next;
+         link != &executor->operations && slot->state == PYCOLL_IDLE; link = link->next)
+        if (slot->index < PYCOLL_ITEM(link, pycoll_operation, link)->slots)
+            begin(executor, slot, PYCOLL_ITEM(link, pycoll_operation, link));
+    if (--done->unfinished == 0)
+        pycoll_link_remove(&done->link);
+}
+
+static pycoll_status post_step(const pycoll_executor *executor, pycoll_slot *slot) {
+    const pycoll_workplace *workplace = &executor->workplace;
+    pycoll_slot_address(slot);
+    if (slot->step.within_node && workplace->node)
+        slot->transport = slot->node = workplace->node;
+    else
+        slot->transport =
+            slot->exchange.sends + slot->exchange.receives ? workplace->network : NULL;
+    slot->state = slot->transport ? PYCOLL_EXCHANGING : PYCOLL_ARRIVED;
+    return slot->transport ? slot->transport->ops->post(slot->transport, &slot->exchange)
+                           : PYCOLL_OK;
+}
+
+/* See whether a slot's wait is over. PYCOLL_PENDING if not. */
+static pycoll_status check(pycoll_slot *slot) {
+    pycoll_transport *transport = slot->transport;
+    if (slot->state == PYCOLL_EXCHANGING) {
+        pycoll_status status = transport->ops->test(transport, &slot->exchange);
+        if (status == PYCOLL_OK)
+            slot->state = PYCOLL_ARRIVED;
+        return status;
+    }
+    pycoll_status status = transport->ops->release(transport, &slot->exchange);
+    if (status != PYCOLL_OK)
+        return status;
+    if (slot->exchange.declined)
+        pycoll_slot_fall_back(slot);
+    slot->state = PYCOLL_READY;
+    return PYCOLL_OK;
+}
+
+/* Ranks in step answer within a few pauses, sooner than the engine could come round again. */
+static pycoll_status check_eagerly(const pycoll_executor *executor, pycoll_slot *slot) {
+    pycoll_status status = check(slot);
+    if (status == PYCOLL_PENDING && executor->in_use == 1 && slot->transport == slot->node &&
+        !*executor->workplace.core_is_shared)
+        for (int pauses = 0; pauses < PAUSES && status == PYCOLL_PENDING; pauses++) {
+            pycoll_pause();
+            status = check(slot);
+        }
+    return status;
+}
+
+static bool waits(const pycoll_slot *slot) {
+    return slot->state == PYCOLL_EXCHANGING || slot->state == PYCOLL_RELEASING;
+}
+
+/* Take steps until one has to wait. */
+static pycoll_status run(pycoll_executor *executor, pycoll_slot *slot) {
+    pycoll_status status = PYCOLL_OK;
+    for (int steps = 0; status == PYCOLL_OK && slot->state != PYCOLL_IDLE;) {
+        slot->operation->steps++;
+        if (waits(slot)) {
+            status = check_eagerly(executor, slot);
+        } else if (slot->state == PYCOLL_ARRIVED) {
+            if (!slot->exchange.declined)
+                pycoll_slot_apply(slot);
+            slot->state = slot->transport ? PYCOLL_RELEASING : PYCOLL_READY;
+        } else if (steps++ == STEPS_PER_TURN) {
+            break;
+        } else if (pycoll_cursor_next(&slot->cursor, &slot->step)) {
+            status = post_step(executor, slot);
+        } else {
+            take_next_operation(executor, slot);
+        }
+    }
+    return status == PYCOLL_PENDING ? PYCOLL_OK : status;
+}
+
+/* ---- Choosing among the slots ---- */
+
+static pycoll_status check_all(const pycoll_executor *executor) {
+    for (int index = 0; index < executor->in_use; index++) {
+        pycoll_slot *slot = executor->slot[index];
+        pycoll_status status = waits(slot) ? check(slot) : PYCOLL_OK;
+        if (status > PYCOLL_PENDING)
+            return status;
+    }
+    return PYCOLL_OK;
+}
+
+static bool goes_before(const pycoll_slot *slot, const pycoll_slot *other) {
+    if (slot->operation != other->operation)
+        return slot->operation->serial < other->operation->serial;
+    return pycoll_cursor_order(&slot->cursor) < pycoll_cursor_order(&other->cursor);
+}
+
+static pycoll_slot *most_urgent(const pycoll_executor *executor) {
+    pycoll_slot *urgent = NULL;
+    for (int index = 0; index < executor->in_use; index++) {
+        pycoll_slot *slot = executor->slot[index];
+        if ((slot->state == PYCOLL_READY || slot->state == PYCOLL_ARRIVED) &&
+            (!urgent || goes_before(slot, urgent)))
+            urgent = slot;
+    }
+    return urgent;
+}
+
+static bool has_long_step(const pycoll_slot *slot) {
+    return slot->state == PYCOLL_ARRIVED && slot->step.action == PYCOLL_COMBINE &&
+           slot->exchange.receives > 0 && slot->exchange.receive->bytes >= LONG_STEP_BYTES;
+}
+
+pycoll_status pycoll_executor_advance(pycoll_executor *executor, bool *moved) {
+    if (pycoll_link_is_alone(&executor->operations))
+        return PYCOLL_OK;
+    pycoll_transport *network = executor->workplace.network;
+    pycoll_status status = check_all(executor);
+    for (int turn = 0; turn < executor->in_use && status == PYCOLL_OK; turn++) {
+        pycoll_slot *slot = most_urgent(executor);
+        if (!slot)
+            break;
+        bool looks_again = executor->in_use > 1 && has_long_step(slot);
+        *moved = true;
+        status = run(executor, slot);
+        if (status == PYCOLL_OK && looks_again)
+            status = network->ops->progress(network);
+        if (status == PYCOLL_OK && looks_again)
+            status = check_all(executor);
+    }
+    return status;
+}
+
+/* ---- Trouble ---- */
+
+int pycoll_executor_awaited(const pycoll_executor *executor, const pycoll_operation *operation,
+                            int *peers, int most, bool *disagrees) {
+    int count = 0;
+    for (int index = 0; index < executor->slots; index++) {
+        const pycoll_slot *slot = executor->slot[index];
+        if (!waits(slot) || slot->operation != operation)
+            continue;
+        *disagrees |= slot->exchange.disagrees;
+        count += slot->transport->ops->awaited(slot->transport, &slot->exchange, peers + count,
+                                               most - count);
+    }
+    return count;
+}
+
+void pycoll_executor_abort(pycoll_executor *executor) {
+    for (int index = 0; index < executor->slots; index++) {
+        pycoll_slot *slot = executor->slot[index];
+        if (slot->state != PYCOLL_IDLE && slot->transport)
+            slot->transport->ops->abort(slot->transport, &slot->exchange);
+        slot->state = PYCOLL_IDLE;
+    }
+    pycoll_link_init(&executor->operations);
+}

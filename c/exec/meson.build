@@ -1,0 +1,4 @@
+core_sources += files(
+    'executor.c',
+    'slot.c',
+)

@@ -1,0 +1,36 @@
+/* One run of one plan on this rank. */
+#ifndef PYCOLL_OPERATION_H
+#define PYCOLL_OPERATION_H
+
+#include "plan/plan.h"
+#include "support/list.h"
+
+/* What is worked out once for all calls of one kind and size. */
+typedef struct {
+    pycoll_schedule schedule;
+    pycoll_scratch scratch;
+} pycoll_recipe;
+
+typedef struct {
+    /* The owner fills these in, except for `plan.schedule`. */
+    pycoll_plan plan;
+    pycoll_recipe recipe;
+    bool tries_zero_copy; /* with the schedule below, and falls back on the recipe's */
+    pycoll_schedule zero_copy;
+    uint64_t signature; /* never 0, and unlike that of the operations just before */
+    const void *in;
+    void *out;
+
+    int unfinished; /* slots */
+    uint64_t steps; /* grows as long as the operation makes progress */
+
+    /* The executor's own. */
+    pycoll_link link;
+    uint64_t serial;
+    int slots;
+    pycoll_reduction reduction;
+    size_t unit_bytes[PYCOLL_BUFFERS];
+    bool streams; /* the output would not stay in the caches */
+} pycoll_operation;
+
+#endif

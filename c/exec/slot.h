@@ -1,0 +1,49 @@
+/* A pipeline slot: it takes its fragments of one operation through the plan, one step at a time. */
+#ifndef PYCOLL_SLOT_H
+#define PYCOLL_SLOT_H
+
+#include "exec/operation.h"
+#include "transport/transport.h"
+
+typedef enum {
+    PYCOLL_IDLE,       /* it has no operation */
+    PYCOLL_READY,      /* for its next step */
+    PYCOLL_EXCHANGING, /* the step's messages are on their way */
+    PYCOLL_ARRIVED,    /* and now wait to be added or copied */
+    PYCOLL_RELEASING   /* peers still read this rank's memory */
+} pycoll_slot_state;
+
+typedef struct {
+    pycoll_slot_state state;
+    int index;
+    pycoll_operation *operation;
+    pycoll_plan plan;
+    char *buffer[PYCOLL_BUFFERS];
+    char *operands; /* where the messages of a combining step land */
+
+    pycoll_step step;
+    pycoll_transport *transport; /* of the step; NULL if it has no messages */
+    pycoll_transport *node;      /* once the operation has used it */
+    pycoll_exchange exchange;
+    const void **sources;
+    pycoll_cursor cursor;
+} pycoll_slot;
+
+/* Free it with free(). NULL if out of memory. */
+pycoll_slot *pycoll_slot_create(int index, int channel, int step_capacity);
+
+/* The scratch space that each slot of an operation needs. */
+size_t pycoll_slot_scratch_bytes(const pycoll_recipe *recipe);
+
+void pycoll_slot_begin(pycoll_slot *slot, pycoll_operation *operation, char *scratch);
+
+/* Begin again, with the schedule that needs no zero copy. */
+void pycoll_slot_fall_back(pycoll_slot *slot);
+
+/* Turn the current step into an exchange. */
+void pycoll_slot_address(pycoll_slot *slot);
+
+/* Do the additions or copies of a step that has arrived. */
+void pycoll_slot_apply(pycoll_slot *slot);
+
+#endif

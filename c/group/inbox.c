@@ -1,0 +1,100 @@
+#include "group/inbox.h"
+
+#include "group/message_watch.h"
+#include "group/messages.h"
+#include "group/queue.h"
+
+#include <stdlib.h>
+
+enum { ENVELOPES_PER_TURN = 256 };
+
+static pycoll_view view_of(const pycoll_group *group) {
+    const pycoll_engine *engine = group->facts.engine;
+    pycoll_view view = {.has_messages = pycoll_has_messages(group),
+                        .is_ending = engine->is_ending,
+                        .must_keep_quiet = group->wire->opening.pending > 0};
+    if (group->closing)
+        view.gone = engine->is_ending ? engine->how_ended : "closed the group";
+    pycoll_queue_describe(group, &view);
+    return view;
+}
+
+static void say_whereabouts(const pycoll_group *group, pycoll_text *text) {
+    const pycoll_link *active = &group->facts.engine->active;
+    for (const pycoll_link *link = active->next; link != active; link = link->next) {
+        const pycoll_request *request = pycoll_oldest(pycoll_group_at(link));
+        if (!request || request->identity.call.collective == PYCOLL_CLOSE)
+            continue;
+        pycoll_append(text, "\n  rank %d is waiting in ", group->roster.rank);
+        pycoll_name_collective(&request->group->roster, request->sequence, text);
+        pycoll_append(text, ", ");
+        pycoll_identity_describe(&request->identity, text);
+        pycoll_append(text, ".");
+        return;
+    }
+}
+
+static void hear(pycoll_group *group, const pycoll_note *note, double now_s) {
+    pycoll_view view = view_of(group);
+    pycoll_text elsewhere = {0};
+    if (note->kind == PYCOLL_QUERY)
+        say_whereabouts(group, &elsewhere);
+    else if (note->kind == PYCOLL_GONE)
+        pycoll_note_peer_gone(group, note->from, note->text);
+    view.elsewhere = elsewhere.chars;
+    pycoll_watchdog_hear(&group->watchdog, &view, note, now_s);
+}
+
+static pycoll_status open_envelope(pycoll_group *group, double now_s, bool *moved) {
+    const pycoll_envelope *envelope = group->inbox.envelope;
+    uint64_t kind = envelope->header.kind, sender = envelope->header.group;
+    if (kind == PYCOLL_NOTE && (sender == group->id || sender == 0))
+        hear(group, &envelope->note, now_s);
+    if (sender != group->id || pycoll_has_failed(group) || kind < PYCOLL_MESSAGE)
+        return PYCOLL_OK;
+    *moved = true;
+    return kind == PYCOLL_MESSAGE ? pycoll_deliver(group, &envelope->message)
+                                  : pycoll_enqueue_announced(group, envelope->announcement.sequence,
+                                                             &envelope->announcement.identity);
+}
+
+static pycoll_status listen(pycoll_group *group) {
+    pycoll_wire *wire = group->wire;
+    if (!group->inbox.envelope)
+        group->inbox.envelope = malloc(sizeof *group->inbox.envelope);
+    if (!group->inbox.envelope)
+        return pycoll_out_of_memory("an inbox");
+    group->inbox.envelope->header = (pycoll_envelope_header){0, PYCOLL_NOTHING};
+    group->inbox.listening = true;
+    pycoll_status status =
+        wire->ops->receive(wire, (pycoll_address){PYCOLL_ANY_PEER, PYCOLL_INBOX_CHANNEL},
+                           group->inbox.envelope, PYCOLL_ENVELOPE_BYTES, &group->inbox.ticket);
+    bool moved = false;
+    if (status == PYCOLL_OK && group->inbox.ticket.pending > 0)
+        status = wire->ops->progress(wire, &moved);
+    return status;
+}
+
+pycoll_status pycoll_inbox_read(pycoll_group *group, bool probes, double now_s, bool *moved) {
+    pycoll_wire *wire = group->wire;
+    pycoll_status status = PYCOLL_OK;
+    for (int turn = 0; turn < ENVELOPES_PER_TURN && status == PYCOLL_OK && !group->inbox.deaf;
+         turn++) {
+        if (!group->inbox.listening &&
+            (pycoll_inbox_expects(group) || (probes && wire->ops->probe(wire))))
+            status = listen(group);
+        if (status != PYCOLL_OK || !group->inbox.listening || group->inbox.ticket.pending > 0)
+            break;
+        group->inbox.listening = false;
+        status = open_envelope(group, now_s, moved);
+    }
+    return status;
+}
+
+void pycoll_watch_group(pycoll_group *group, double now_s) {
+    if (pycoll_has_failed(group))
+        return;
+    pycoll_view view = view_of(group);
+    pycoll_watchdog_tick(&group->watchdog, &view, now_s);
+    pycoll_watch_messages(group);
+}

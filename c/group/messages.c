@@ -1,0 +1,277 @@
+#include "group/messages.h"
+
+#include "group/failure.h"
+#include "group/log.h"
+#include "group/parcel.h"
+#include "group/request.h"
+#include "support/platform.h"
+
+enum {
+    MOST_ENCLOSED_BYTES = PYCOLL_ENVELOPE_BYTES - sizeof(pycoll_envelope_header) -
+        sizeof(pycoll_message_header),
+    PIECE_BYTES = 4 << 20, /* a payload goes in pieces, so that a long one shows progress */
+    MOST_PIECES = 128
+};
+
+/* A message that has come before its receive. */
+typedef struct {
+    pycoll_match_entry by_source, by_tag;
+    pycoll_message_header message;
+    char payload[];
+} early_message;
+
+void pycoll_messages_init(pycoll_messages *messages) {
+    pycoll_link_init(&messages->pending);
+    pycoll_link_init(&messages->abandoned);
+}
+
+static size_t enclosed_bytes(const pycoll_call *call) {
+    return pycoll_call_bytes(call) <= MOST_ENCLOSED_BYTES ? pycoll_call_bytes(call) : 0;
+}
+
+static bool is_send(const pycoll_parcel *parcel) {
+    return parcel->request->identity.call.collective == PYCOLL_SEND;
+}
+
+static void finish(pycoll_group *group, pycoll_parcel *parcel) {
+    pycoll_messages *messages = &group->messages;
+    pycoll_request *request = parcel->request;
+    if (is_send(parcel) && parcel->message.channel)
+        messages->channels.spare[messages->channels.spares++] = parcel->message.channel;
+    if (!is_send(parcel) && request->arguments.source)
+        *request->arguments.source = parcel->peer;
+    pycoll_link_remove(&parcel->link);
+    free(parcel);
+    if (request->arguments.tag >= 0)
+        pycoll_record(request, PYCOLL_BY_PAIRS);
+    pycoll_request_complete(request, PYCOLL_OK);
+}
+
+void pycoll_messages_advance(pycoll_group *group) {
+    while (group->messages.done) {
+        pycoll_ticket *ticket = group->messages.done;
+        group->messages.done = ticket->next;
+        finish(group, PYCOLL_ITEM(ticket, pycoll_parcel, ticket));
+    }
+}
+
+static pycoll_status post_payload(pycoll_group *group, pycoll_parcel *parcel, int channel) {
+    const pycoll_arguments *arguments = &parcel->request->arguments;
+    pycoll_wire *wire = group->wire;
+    pycoll_address address = {parcel->peer, channel};
+    size_t bytes = pycoll_call_bytes(&arguments->call);
+    size_t piece = bytes / MOST_PIECES < PIECE_BYTES ? PIECE_BYTES : bytes / MOST_PIECES;
+    pycoll_status status = PYCOLL_OK;
+    if (piece > PYCOLL_MAX_MESSAGE_BYTES)
+        piece = PYCOLL_MAX_MESSAGE_BYTES;
+
+    for (size_t at = 0; at < bytes && status == PYCOLL_OK; at += piece) {
+        size_t size = bytes - at < piece ? bytes - at : piece;
+        status = is_send(parcel) ? wire->ops->send(wire, address, (const char *)arguments->in + at,
+                                                   size, &parcel->ticket)
+                                 : wire->ops->receive(wire, address, (char *)arguments->out + at,
+                                                      size, &parcel->ticket);
+    }
+    return status;
+}
+
+/* ---- Sending ---- */
+
+static pycoll_status take_channel(pycoll_group *group, int *channel) {
+    pycoll_messages *messages = &group->messages;
+    int used = messages->channels.used;
+    if (messages->channels.spares > 0) {
+        *channel = messages->channels.spare[--messages->channels.spares];
+        return PYCOLL_OK;
+    }
+    if (used == group->wire->channels - PYCOLL_FIRST_PAYLOAD_CHANNEL)
+        return pycoll_fail(PYCOLL_ERR_MPI,
+                           "%d long sends are pending, and MPI has tags for no more. Wait for some "
+                           "of them first.",
+                           used);
+    if ((used & (used - 1)) == 0) { /* there is room for all to come back */
+        int *spare = realloc(messages->channels.spare, (2 * (size_t)used + 1) * sizeof *spare);
+        if (!spare)
+            return pycoll_out_of_memory("a message");
+        messages->channels.spare = spare;
+    }
+    *channel = PYCOLL_FIRST_PAYLOAD_CHANNEL + messages->channels.used++;
+    return PYCOLL_OK;
+}
+
+static pycoll_status send(pycoll_group *group, pycoll_parcel *parcel, int channel) {
+    const pycoll_request *request = parcel->request;
+    size_t enclosed = enclosed_bytes(&request->identity.call);
+    parcel->header = (pycoll_envelope_header){group->id, PYCOLL_MESSAGE};
+    parcel->message = (pycoll_message_header){group->roster.rank, channel, request->arguments.tag,
+                                              request->identity};
+    if (enclosed > 0)
+        pycoll_copy(parcel->payload, request->arguments.in, enclosed);
+    pycoll_status status = group->wire->ops->send(
+        group->wire, (pycoll_address){parcel->peer, PYCOLL_INBOX_CHANNEL}, &parcel->header,
+        sizeof parcel->header + sizeof parcel->message + enclosed, &parcel->ticket);
+    if (status == PYCOLL_OK && channel)
+        status = post_payload(group, parcel, channel);
+    if (status == PYCOLL_OK && parcel->ticket.pending == 0)
+        finish(group, parcel);
+    return status;
+}
+
+/* ---- Receiving ---- */
+
+static bool fits(pycoll_group *group, const pycoll_parcel *parcel,
+                 const pycoll_message_header *message) {
+    const pycoll_roster *roster = &group->roster;
+    const pycoll_identity *wanted = &parcel->request->identity, *sent = &message->identity;
+    if (wanted->call.count == sent->call.count && wanted->call.dtype == sent->call.dtype &&
+        wanted->type_hash == sent->type_hash)
+        return true;
+    pycoll_text text = {0};
+    pycoll_append(&text, "ranks disagree on a message with tag %lld in group \"%s\":\n  %s: ",
+                  (long long)message->tag, roster->name,
+                  pycoll_name_rank(roster, message->source).chars);
+    pycoll_identity_describe(sent, &text);
+    pycoll_append(&text, "\n  %s: ", pycoll_name_rank(roster, roster->rank).chars);
+    pycoll_identity_describe(wanted, &text);
+    pycoll_append(&text, "\nPass the same size and dtype on both ranks.");
+    pycoll_fail_group(group, PYCOLL_ERR_MISMATCH, pycoll_blame(message->source, roster->rank),
+                      text.chars);
+    return false;
+}
+
+/* A short payload lies just after its header. */
+static pycoll_status accept(pycoll_group *group, pycoll_parcel *parcel,
+                            const pycoll_message_header *message) {
+    if (!fits(group, parcel, message))
+        return PYCOLL_OK;
+    size_t enclosed = enclosed_bytes(&message->identity.call);
+    parcel->peer = message->source;
+    if (enclosed > 0)
+        pycoll_copy(parcel->request->arguments.out, message + 1, enclosed);
+    pycoll_status status =
+        message->channel ? post_payload(group, parcel, message->channel) : PYCOLL_OK;
+    if (status == PYCOLL_OK && parcel->ticket.pending == 0)
+        finish(group, parcel);
+    return status;
+}
+
+static early_message *early_at(pycoll_match_entry *entry, int source) {
+    return source == PYCOLL_ANY_PEER ? PYCOLL_ITEM(entry, early_message, by_tag)
+                                     : PYCOLL_ITEM(entry, early_message, by_source);
+}
+
+static void forget(pycoll_messages *messages, early_message *early) {
+    pycoll_match_remove(&messages->unexpected, &early->by_source);
+    pycoll_match_remove(&messages->unexpected, &early->by_tag);
+    free(early);
+}
+
+static pycoll_status receive(pycoll_group *group, pycoll_parcel *parcel) {
+    pycoll_messages *messages = &group->messages;
+    int64_t tag = parcel->request->arguments.tag;
+    pycoll_match_entry *entry = pycoll_match_first(&messages->unexpected, parcel->peer, tag);
+    if (entry) {
+        early_message *early = early_at(entry, parcel->peer);
+        pycoll_status status = accept(group, parcel, &early->message);
+        forget(messages, early);
+        return status;
+    }
+    if (!pycoll_match_append(&messages->unmatched, parcel->peer, tag, &parcel->entry))
+        return pycoll_out_of_memory("a receive");
+    messages->unmatched_count++;
+    return PYCOLL_OK;
+}
+
+static pycoll_parcel *first_receive(const pycoll_messages *messages, int source, int64_t tag) {
+    pycoll_match_entry *entry = pycoll_match_first(&messages->unmatched, source, tag);
+    return entry ? PYCOLL_ITEM(entry, pycoll_parcel, entry) : NULL;
+}
+
+pycoll_status pycoll_deliver(pycoll_group *group, const pycoll_message_header *message) {
+    pycoll_messages *messages = &group->messages;
+    pycoll_parcel *parcel = first_receive(messages, message->source, message->tag);
+    pycoll_parcel *wildcard = first_receive(messages, PYCOLL_ANY_PEER, message->tag);
+    if (wildcard && (!parcel || wildcard->serial < parcel->serial))
+        parcel = wildcard;
+    if (parcel) {
+        pycoll_match_remove(&messages->unmatched, &parcel->entry);
+        messages->unmatched_count--;
+        return accept(group, parcel, message);
+    }
+
+    size_t enclosed = enclosed_bytes(&message->identity.call);
+    early_message *early = malloc(sizeof *early + enclosed);
+    if (!early)
+        return pycoll_out_of_memory("a message that has come before its receive");
+    *early = (early_message){.message = *message};
+    pycoll_copy(early->payload, message + 1, enclosed);
+    if (pycoll_match_append(&messages->unexpected, message->source, message->tag,
+                            &early->by_source) &&
+        pycoll_match_append(&messages->unexpected, PYCOLL_ANY_PEER, message->tag, &early->by_tag))
+        return PYCOLL_OK;
+    forget(messages, early);
+    return pycoll_out_of_memory("a message that has come before its receive");
+}
+
+/* ---- Both ---- */
+
+pycoll_status pycoll_post_message(pycoll_group *group, pycoll_request *request) {
+    pycoll_messages *messages = &group->messages;
+    const pycoll_call *call = &request->identity.call;
+    bool sends = call->collective == PYCOLL_SEND;
+    pycoll_parcel *parcel = malloc(sizeof *parcel + (sends ? enclosed_bytes(call) : 0));
+    if (!parcel)
+        return pycoll_out_of_memory("a message");
+    int channel = 0;
+    pycoll_status status = sends && pycoll_call_bytes(call) > MOST_ENCLOSED_BYTES
+                               ? take_channel(group, &channel)
+                               : PYCOLL_OK;
+    if (status != PYCOLL_OK) {
+        free(parcel);
+        return status;
+    }
+    *parcel = (pycoll_parcel){.request = request,
+                              .ticket.done = &messages->done,
+                              .serial = messages->posted++,
+                              .peer = call->root < 0 ? PYCOLL_ANY_PEER : call->root,
+                              .last_pending = -1};
+    pycoll_link_append(&messages->pending, &parcel->link);
+    pycoll_activate(group);
+    status = sends ? send(group, parcel, channel) : receive(group, parcel);
+    if (status != PYCOLL_OK)
+        pycoll_fail_with_last_error(group, status);
+    return PYCOLL_OK;
+}
+
+static void forget_early_messages(pycoll_messages *messages) {
+    int source;
+    for (pycoll_match_entry *entry; (entry = pycoll_match_any(&messages->unexpected, &source));)
+        forget(messages, early_at(entry, source));
+}
+
+/* The wire may still use a parcel, so it stays. */
+void pycoll_messages_abort(pycoll_group *group) {
+    pycoll_messages *messages = &group->messages;
+    while (pycoll_has_messages(group)) {
+        pycoll_parcel *parcel = PYCOLL_ITEM(messages->pending.next, pycoll_parcel, link);
+        pycoll_link_remove(&parcel->link);
+        pycoll_link_append(&messages->abandoned, &parcel->link);
+        pycoll_match_remove(&messages->unmatched, &parcel->entry);
+        parcel->ticket.done = NULL;
+        pycoll_request_complete(parcel->request, group->watchdog.failure.status);
+    }
+    messages->done = NULL;
+    messages->unmatched_count = 0;
+    forget_early_messages(messages);
+}
+
+void pycoll_messages_free(pycoll_messages *messages) {
+    forget_early_messages(messages);
+    for (pycoll_link *link = messages->abandoned.next, *next; link != &messages->abandoned;
+         link = next) {
+        next = link->next;
+        free(PYCOLL_ITEM(link, pycoll_parcel, link));
+    }
+    free(messages->channels.spare);
+    free(messages->peers);
+}
