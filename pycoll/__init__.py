@@ -8,7 +8,8 @@ from pkgutil import extend_path
 # Python started in a checkout finds this source first, but the extension where it is installed.
 __path__ = extend_path(__path__, __name__)
 
-from pycoll._collectives import (
+from pycoll._calls import (
+    Request,
     allgather,
     allreduce,
     alltoall,
@@ -21,17 +22,19 @@ from pycoll._collectives import (
     ibarrier,
     ibroadcast,
     igather,
+    irecv,
     ireduce,
     ireduce_scatter,
     iscatter,
+    isend,
+    recv,
     reduce,
     reduce_scatter,
     scatter,
+    send,
 )
 from pycoll._errors import CollectiveTimeout, Error, MismatchError, PeerError, TopologyError
 from pycoll._group import Group, with_aggregators
-from pycoll._messages import irecv, isend, recv, send
-from pycoll._request import Request
 from pycoll._shared import empty
 from pycoll._topology import Topology
 

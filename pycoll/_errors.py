@@ -2,9 +2,14 @@
 
 
 class Error(RuntimeError):
-    """A collective, or the making of a group, failed."""
+    """A collective, or the making of a group, failed.
+
+    Attributes:
+        ranks: the group's ranks that are at fault, in ascending order; empty if none is known.
+    """
 
     __module__ = "pycoll"
+    ranks: tuple[int, ...] = ()
 
 
 class MismatchError(Error):

@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike
 
 from pycoll import _arrays, _at_exit, _exit, _mpi, _subgroups
 from pycoll._errors import Error
-from pycoll._native import check, ffi, lib, raise_if_interrupted
+from pycoll._native import check, ffi, front, lib
 from pycoll._operation import algorithm_code, integer
 from pycoll._topology import Topology
 
@@ -122,7 +122,7 @@ def _give_up(handle: Any) -> None:
         lib.pycoll_group_free(handle)
 
 
-class Group:
+class Group(front.GroupBase):
     """The ranks of a communicator, with their places in the network and their settings.
 
     Making one is collective, and all ranks must pass the same settings.
@@ -171,7 +171,7 @@ class Group:
 
     def _adopt(self, handle: Any, comm: MPI.Intracomm) -> Group:
         self._handle = handle
-        self._address = int(ffi.cast("uintptr_t", handle))  # the same, for c/python/plain.c
+        self._address = int(ffi.cast("uintptr_t", handle))  # the same, for c/python/groups.h
         self._comm = comm
         with _mpi.locked():
             self._rank, self._size = comm.Get_rank(), comm.Get_size()
@@ -261,7 +261,7 @@ class Group:
         """Take this rank's turn without the call that raised `error`."""
         reason = f"{type(error).__name__}: {error}".encode(errors="replace")
         lib.pycoll_reject(self._live_handle(), reason)
-        raise_if_interrupted()
+        check(lib.PYCOLL_OK)  # raises what a signal handler raised meanwhile
 
     def _predict_seconds(self, nbytes: int, dtype: DTypeLike = "float32") -> float:
         """The cost model's time for an allreduce."""

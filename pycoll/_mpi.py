@@ -75,7 +75,6 @@ def _bind() -> ModuleType:
     abi.world_rank, abi.world_size = world.rank, world.size
     abi.thread_multiple = MPI.Query_thread() == MPI.THREAD_MULTIPLE
     check(lib.pycoll_mpi_bind(abi, os.fsencode(MPI.__file__)))
-    lib.pycoll_set_interrupt_check(lib.pycoll_python_interrupted)
 
     # MPI_Finalize deletes COMM_SELF's attributes first, while MPI still works.
     keyval = MPI.Comm.Create_keyval(delete_fn=lambda *_: _exit.leave("finalized MPI"))

@@ -29,10 +29,13 @@ def empty(comm: Comm, shape: int | Sequence[int], dtype: DTypeLike = np.float64)
     """
     group = group_for(comm)
     try:
-        dtype = np.dtype(dtype)
+        like = np.empty(0, dtype)  # a dtype such as "(2,)f4" adds axes
+        dtype, element = like.dtype, _arrays.ELEMENTS[like.dtype]
         lengths = shape if isinstance(shape, Iterable) else [shape]
         shape = [integer(length, "a length in shape", 0, sys.maxsize) for length in lengths]
-        code, units = _arrays.movable(dtype)
+        shape += like.shape[1:]
+        if element.name is None:
+            _arrays.refuse_pointers(dtype)
         size = math.prod(shape)
         if size * dtype.itemsize > sys.maxsize // 2:
             raise ValueError(
@@ -43,7 +46,11 @@ def empty(comm: Comm, shape: int | Sequence[int], dtype: DTypeLike = np.float64)
         raise
 
     made = ffi.new("pycoll_array **")
-    check(lib.pycoll_array_create(group._live_handle(), size * units, code, ffi.NULL, made))
+    if element.code == _arrays.OPAQUE:
+        elements = (size * dtype.itemsize, lib.PYCOLL_UINT8, element.name)
+    else:
+        elements = (size, element.code, ffi.NULL)
+    check(lib.pycoll_array_create(group._live_handle(), *elements, made))
     array = made[0]
     if array == ffi.NULL:
         return np.empty(shape, dtype)

@@ -6,6 +6,7 @@ import ctypes
 import ml_dtypes
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import as_strided
 
 import pycoll
 
@@ -129,6 +130,99 @@ def test_a_read_only_array_can_be_an_input(group):
     assert (pycoll.broadcast(group, frozen if group.rank == 0 else frozen.copy()) == 1).all()
 
 
+@pytest.mark.parametrize("dtype", ["u1", ">i2", "f4", ">c8", "c16"])
+def test_any_slicing_of_any_order_of_axes_is_read_and_written_exactly(comm, dtype):
+    choose = np.random.default_rng(0)
+    for _ in range(60):
+        shape = choose.integers(1, 6, choose.integers(1, 6))
+        index = tuple(slice(None, None, step) for step in choose.choice([1, 1, -1, 2], len(shape)))
+        order = choose.permutation(len(shape))
+        whole = choose.integers(0, 100, shape).astype(dtype)
+        expected = whole.copy()
+        expected[index] *= 2
+
+        pycoll.allreduce(comm, whole[index].transpose(order))
+
+        np.testing.assert_array_equal(whole, expected)
+
+
+def test_fields_in_the_other_byte_order_keep_their_values(group):
+    def record(order):
+        inner = [("z", f"{order}c8"), ("flag", "u1")]
+        return [("pair", f"{order}i4", 2), ("text", f"{order}U2"), ("inner", inner, 2)]
+
+    values = np.array([([1, 2], "ab", [(3 + 4j, 5), (6j, 7)])], record("="))
+    own = values.astype(record(">" if group.rank else "<"))
+
+    for out in (None, np.empty(2, record(">"))):
+        assert (pycoll.allgather(group, own, out=out) == values).all()
+
+
+def test_an_array_that_overlaps_itself_can_be_read_but_not_written(comm):
+    memory = np.arange(12.0)
+    for shape, steps in [((3,), (0,)), ((4, 3), (1, 1)), ((3, 3), (2, 4)), ((3,), (0.5,))]:
+        view = as_strided(memory, shape, [int(8 * step) for step in steps])
+        np.testing.assert_array_equal(pycoll.allgather(comm, view), np.concatenate([view, view]))
+        for write in (pycoll.allreduce, lambda c, v: pycoll.iallreduce(c, v.copy(), out=v)):
+            with pytest.raises(ValueError, match="elements that share memory"):
+                write(comm, view)
+        with pytest.raises(ValueError, match="elements that share memory"):
+            pycoll.recv(comm, view)
+    np.testing.assert_array_equal(memory, np.arange(12))
+
+
+def test_axes_may_interleave_if_no_elements_meet(comm):
+    memory = np.ones(8)
+    pycoll.allreduce(comm, as_strided(memory, (3, 2), (16, 24)))
+    assert memory.tolist() == [2, 1, 2, 2, 2, 2, 1, 2]
+
+
+@pytest.mark.parametrize("dtype", ["(2,)f4", "(2,3)i2", "S", "V0", "M8[s]", "i4,(2,)f4"])
+@pytest.mark.parametrize("shape", [(), 0, (5000, 2)], ids=str)
+def test_a_shared_array_has_the_shape_and_dtype_that_numpy_gives(comm, shape, dtype):
+    arr, like = pycoll.empty(comm, shape, dtype), np.empty(shape, dtype)
+    assert (arr.shape, arr.dtype) == (like.shape, like.dtype)
+
+
+MANY_FIELDS = [(f"field_{number}", "u1") for number in range(300)]
+DTYPES_OF_ONE_SIZE = [
+    ("M8[s]", "M8[ns]"),
+    ("M8[s]", "m8[s]"),
+    ("U1", "S4"),
+    ("S1", "u1"),
+    (ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e4m3fnuz),
+    ([("id", "i4"), ("x", "f4")], [("x", "f4"), ("id", "i4")]),
+    ([("a", "i2", (2, 3))], [("a", "i2", (3, 2))]),
+    ([*MANY_FIELDS, ("last", "u1")], [*MANY_FIELDS, ("last", "i1")]),
+]
+
+
+def test_ranks_must_agree_on_the_whole_of_a_dtype(comm):
+    def message(group, arr):
+        return (pycoll.irecv if group.rank else pycoll.isend)(group, arr, 1 - group.rank)
+
+    started = []
+    for pair in DTYPES_OF_ONE_SIZE:
+        for start in (pycoll.iallgather, pycoll.ibroadcast, pycoll.ialltoall, message):
+            group = pycoll.Group(comm, timeout_s=60)
+            started.append((group, start(group, np.zeros(2, pair[comm.rank]))))
+
+    for group, request in started:
+        with pytest.raises(pycoll.MismatchError):
+            request.wait()
+            pycoll.barrier(group)  # a short send may be over before its receive objects
+    with pytest.raises(pycoll.MismatchError, match=r"datetime64\[s\].*\n.*datetime64\[ns\]"):
+        pycoll.empty(pycoll.Group(comm), 2, DTYPES_OF_ONE_SIZE[0][comm.rank])
+
+
+def test_two_spellings_of_one_dtype_agree(comm):
+    fields = {"names": ["a", "b"], "formats": ["u1", "i4"]}
+    by_hand = np.dtype({**fields, "offsets": [0, 4], "titles": ["first", None]})
+    arr = np.ones(1, np.dtype(fields, align=True) if comm.rank else by_hand)
+
+    assert pycoll.allgather(comm, arr).tolist() == [(1, 1), (1, 1)]
+
+
 def frozen():
     return np.frombuffer(bytes(8))
 
@@ -157,6 +251,13 @@ WRONG_CALLS = {
     r"\(3,\).*multiple of 2": (ValueError, lambda c: pycoll.reduce_scatter(c, np.ones(3))),
     r"root is 2.*0 to 1": (ValueError, lambda c: pycoll.broadcast(c, np.ones(2), root=2)),
     r"add up to 3.*2 rows": (ValueError, lambda c: pycoll.alltoall(c, np.ones(2), splits=[1, 2])),
+    r"splits is 2.*each of 2": (ValueError, lambda c: pycoll.alltoall(c, np.ones(2), splits=2)),
+    r"entry of out_splits is 9223372036854775807": (
+        ValueError,
+        lambda c: pycoll.alltoall(c, np.ones(2), out=np.ones(0), out_splits=[2, 2**63 - 1]),
+    ),
+    r"root is 0.0": (TypeError, lambda c: pycoll.gather(c, np.ones(2), root=0.0)),
+    r"tag is -1": (ValueError, lambda c: pycoll.send(c, np.ones(2), 0, tag=-1)),
     r"shape is -1": (ValueError, lambda c: pycoll.empty(c, -1)),
     r"dest is 2": (ValueError, lambda c: pycoll.send(c, np.ones(2), 2)),
     r"comm is of type str": (TypeError, lambda c: pycoll.allreduce("world", np.ones(2))),

@@ -1,6 +1,8 @@
 """Non-blocking calls, and messages between two ranks."""
 
 import gc
+import signal
+import sys
 import threading
 import time
 import weakref
@@ -143,3 +145,132 @@ def test_a_receive_from_anyone_tells_the_sender(group):
     heard = {int(request.wait()[1]): request.source for request in requests}
 
     assert heard == {1: 1, 2: 2, 3: 3}
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_dropped_calls_on_a_view_land_in_order_before_a_later_call_returns(group, level):
+    matrix = np.ones((3000, 2))
+    if group.rank == 0:
+        time.sleep(0.02)  # so that the others start all their calls before the first is over
+
+    for _ in range(3):
+        pycoll.iallreduce(group, matrix[:, 0])
+    pycoll.iallreduce(group, matrix)
+    gathered = pycoll.allgather(group, matrix[0, ::-1])
+
+    assert gathered.tolist() == [4, 256] * 4
+    assert (matrix == [256, 4]).all()
+    matrix[:] = 7
+    pycoll.ibarrier(group).wait()
+    assert (matrix == 7).all()
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_threads_and_a_signal_handler_may_wait_for_the_same_request(group, level):
+    results = []
+
+    def let_the_others_start_and_wait(*_):
+        for rank in (1, 2, 3):
+            pycoll.send(group, np.empty(0), rank)
+        results.append(request.wait())
+
+    if group.rank > 0:
+        pycoll.recv(group, np.empty(0), 0)
+    arr = np.ones(8)[::2]
+    request = pycoll.iallreduce(group, arr)
+    threads = [threading.Thread(target=lambda: results.append(request.wait())) for _ in range(2)]
+    for thread in threads:
+        thread.start()
+    usual = signal.signal(signal.SIGALRM, let_the_others_start_and_wait)
+    signal.setitimer(signal.ITIMER_REAL, 0.05 * (group.rank == 0))
+
+    results.append(request.wait())
+
+    signal.signal(signal.SIGALRM, usual)
+    for thread in threads:
+        thread.join()
+    assert [result is arr for result in results] == [True] * (3 + (group.rank == 0))
+    assert (arr == 4).all()
+
+
+def interrupt_at(bytecode, function):
+    """Interrupt `function` at that bytecode of pycoll's. Returns whether it got so far."""
+    left = bytecode
+
+    def trace(frame, event, _):
+        nonlocal left
+        frame.f_trace_opcodes = frame.f_globals["__name__"].startswith("pycoll")
+        if event == "opcode":
+            left -= 1
+            if left < 0:
+                raise KeyboardInterrupt
+        return trace
+
+    sys.settrace(trace)
+    try:
+        function()
+    except KeyboardInterrupt:
+        return True
+    finally:
+        sys.settrace(None)
+    assert left >= 0, "the interrupt was swallowed"
+    return False
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("blocking", [True, False])
+@pytest.mark.parametrize("wrap", [np.asarray, memoryview])
+def test_ctrl_c_at_any_bytecode_leaves_a_call_either_not_made_or_whole(comm, wrap, blocking):
+    from mpi4py import MPI
+
+    group = pycoll.Group(comm, timeout_s=60)
+    for bytecode in range(1000):
+        arr = np.ones(8)
+        view = wrap(arr[::2])
+
+        def call(view=view):
+            if blocking:
+                pycoll.allreduce(group, view, op=MPI.SUM)
+            else:
+                pycoll.iallreduce(group, view, op=MPI.SUM).wait()
+
+        interrupted = interrupt_at(bytecode, call)
+        pycoll.barrier(group)
+
+        assert arr.tolist() in ([1] * 8, [2, 1] * 4)
+        if not interrupted:
+            break
+    assert 0 < bytecode < 999 and arr.tolist() == [2, 1] * 4
+
+
+@pytest.mark.ranks(2)
+def test_an_interrupted_wait_raises_the_interrupt_once_and_then_names_this_rank(comm):
+    group = pycoll.Group(comm, timeout_s=60)
+    if comm.rank == 0:
+        request = pycoll.ibarrier(group)
+        usual = signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            request.wait()
+        signal.signal(signal.SIGALRM, usual)
+        for ask in (request.wait, request.test):
+            with pytest.raises(pycoll.PeerError, match=r"rank 0 .*interrupted") as raised:
+                ask()
+            assert raised.value.ranks == (0,)
+    pycoll.barrier(comm)
+
+
+@pytest.mark.ranks(2)
+def test_an_array_that_holds_its_own_request_is_collected(comm):
+    class Parameter(np.ndarray):
+        pass
+
+    arr = Parameter(4, int)
+    arr.request = pycoll.iallreduce(comm, arr)
+    arr.request.wait()
+    alive = weakref.ref(arr)
+
+    del arr
+    gc.collect()
+
+    assert alive() is None

@@ -37,7 +37,6 @@ def main(output: str, *paths: str) -> None:
     for header in headers:
         ffi.cdef(f'# 1 "{header.name}"\n{declarations(header)}')
     source = "".join(f'#include "{header.resolve()}"\n' for header in headers)
-    ffi.cdef('extern "Python" bool pycoll_python_interrupted(void);')
     ffi.set_source("pycoll._core", source, compiler_verbose=False)
     ffi.emit_c_code(output)
 

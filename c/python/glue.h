@@ -4,9 +4,6 @@
 
 #include "api/engine.h"
 
-/* Append the function of plain.c to `list`, a Python list of the four objects that it needs. */
-void pycoll_install_plain(void *list);
-
 /* End the process with status 1, after logging `reason`, unless it has ended within `seconds`.
  * A thread in C does it, because MPI_Finalize runs after the interpreter has gone. */
 void pycoll_exit_within(double seconds, const char *reason);

@@ -27,8 +27,17 @@ binding_source = custom_target(
 
 glue = static_library(
     'glue',
+    'calls.c',
+    'errors.c',
     'exit.c',
-    'plain.c',
+    'front.c',
+    'groups.c',
+    'operation.c',
+    'package.c',
+    'packing.c',
+    'parameters.c',
+    'request.c',
+    'view.c',
     include_directories: core_include,
     dependencies: python.dependency(),
     gnu_symbol_visibility: 'hidden',
