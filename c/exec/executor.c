@@ -94,8 +94,8 @@ static void describe_data(pycoll_operation *operation) {
     int ranks = operation->plan.setup->embedding->ranks;
     /* The only combining in a call that does not reduce is that of an allgather's parts. */
     operation->reduction = pycoll_call_reduces(call)
-                               ? (pycoll_reduction){call->dtype, call->op, ranks}
-                               : (pycoll_reduction){PYCOLL_UINT8, PYCOLL_BOR, 1};
+                               ? (pycoll_reduction){call->dtype, call->op, .ranks = ranks}
+                               : (pycoll_reduction){PYCOLL_UINT8, PYCOLL_BOR, .ranks = 1};
     operation->streams = call->collective == PYCOLL_ALLGATHER &&
                          pycoll_call_bytes(call) * (size_t)ranks >= LEAST_STREAMED_BYTES;
 }

@@ -45,6 +45,11 @@ const char *pycoll_op_name(pycoll_op op) {
     return is_op(op) ? op_names[op] : "unknown";
 }
 
+const char *pycoll_sums_name(pycoll_sums sums) {
+    static const char *const names[PYCOLL_KINDS_OF_SUM] = {"accurate", "narrow", "reproducible"};
+    return (unsigned)sums < PYCOLL_KINDS_OF_SUM ? names[sums] : "unknown";
+}
+
 size_t pycoll_dtype_bytes(pycoll_dtype dtype) {
     return is_dtype(dtype) ? dtypes[dtype].bytes : 0;
 }
@@ -65,4 +70,18 @@ bool pycoll_has_partial_form(pycoll_dtype dtype, pycoll_op op) {
 size_t pycoll_partial_bytes(pycoll_dtype dtype, pycoll_op op) {
     size_t bytes = pycoll_dtype_bytes(dtype);
     return bytes < sizeof(float) && pycoll_has_partial_form(dtype, op) ? sizeof(float) : bytes;
+}
+
+size_t pycoll_form_bytes(const pycoll_reduction *reduction, pycoll_form form) {
+    size_t bytes = pycoll_dtype_bytes(reduction->dtype);
+    if (reduction->sums == PYCOLL_REPRODUCIBLE) {
+        const unsigned char *word =
+            pycoll_kernels_scalar.reproducible[reduction->dtype]->word_bytes;
+        return bytes / word[PYCOLL_VALUE] * word[form];
+    }
+    if (form != PYCOLL_PARTIAL)
+        return form == PYCOLL_VALUE ? bytes : 0;
+    if (reduction->sums == PYCOLL_NARROW)
+        return pycoll_dtype_bytes(PYCOLL_BFLOAT16);
+    return pycoll_partial_bytes(reduction->dtype, reduction->op);
 }

@@ -12,6 +12,15 @@
 
 #define PYCOLL_INLINE static inline __attribute__((always_inline, unused))
 
+/* The output may be an input, but never overlaps one at an offset. */
+#if !defined(PYCOLL_VECTORS)
+#define INDEPENDENT
+#elif defined(__clang__)
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 /* Arrays may start at any address. */
 #define UNALIGNED __attribute__((aligned(1), may_alias))
 typedef uint8_t any_u8 UNALIGNED;
@@ -29,6 +38,18 @@ PYCOLL_INLINE uint32_t bits_of(float number) {
 
 PYCOLL_INLINE float float_of(uint32_t bits) {
     float number;
+    memcpy(&number, &bits, sizeof number);
+    return number;
+}
+
+PYCOLL_INLINE uint64_t bits_of_double(double number) {
+    uint64_t bits;
+    memcpy(&bits, &number, sizeof bits);
+    return bits;
+}
+
+PYCOLL_INLINE double double_of(uint64_t bits) {
+    double number;
     memcpy(&number, &bits, sizeof number);
     return number;
 }
@@ -55,6 +76,13 @@ PYCOLL_INLINE uint16_t bf16_round(float x) {
     return (uint16_t)(bf16_nudge(x) >> 16);
 }
 
+PYCOLL_INLINE float f16_widen_bits(uint16_t value) {
+    uint32_t size = value & 0x7fffU;
+    uint32_t rebias = size >= 0x7c00 ? (255U - 31) << 23 : (127U - 15) << 23;
+    uint32_t bits = size < 0x400 ? bits_of((float)(int32_t)size * 0x1p-24F) : (size << 13) + rebias;
+    return float_of(bits | (value & 0x8000U) << 16);
+}
+
 #if defined(__aarch64__) && defined(PYCOLL_VECTORS)
 typedef __fp16 any_f16 UNALIGNED;
 #define f16_widen(value) ((float)(value))
@@ -62,12 +90,7 @@ typedef __fp16 any_f16 UNALIGNED;
 #else
 typedef any_u16 any_f16;
 
-PYCOLL_INLINE float f16_widen(uint16_t value) {
-    uint32_t size = value & 0x7fffU;
-    uint32_t rebias = size >= 0x7c00 ? (255U - 31) << 23 : (127U - 15) << 23;
-    uint32_t bits = size < 0x400 ? bits_of((float)(int32_t)size * 0x1p-24F) : (size << 13) + rebias;
-    return float_of(bits | (value & 0x8000U) << 16);
-}
+#define f16_widen f16_widen_bits
 
 PYCOLL_INLINE uint16_t f16_round(float x) {
     uint32_t size = bits_of(x) & 0x7fffffffU;

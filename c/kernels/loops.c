@@ -2,19 +2,11 @@
  *
  * The build compiles this file once for each instruction set, naming the result PYCOLL_TABLE. */
 #include "kernels/formats.h"
+#include "kernels/reproducible.h"
 #include "kernels/table.h"
 
 #ifndef PYCOLL_TABLE
 #define PYCOLL_TABLE pycoll_kernels_scalar
-#endif
-
-/* The output may be an input, but never overlaps one at an offset. */
-#if !defined(PYCOLL_VECTORS)
-#define INDEPENDENT
-#elif defined(__clang__)
-#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
-#else
-#define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
 /* Reductions with one form: `result` is an expression in the words `a` and `b`. */
@@ -271,4 +263,4 @@ static void relay(char *to, char *via, const char *from, size_t bytes) {
     }
 }
 
-const pycoll_kernel_table PYCOLL_TABLE = {reductions, relay};
+const pycoll_kernel_table PYCOLL_TABLE = {reductions, reproducible, relay};

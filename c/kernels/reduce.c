@@ -161,8 +161,9 @@ static void reduce_one(const pycoll_reduction *reduction, const job *work, void 
     }
 }
 
-void pycoll_reduce(const pycoll_reduction *reduction, void *out, pycoll_form out_form,
-                   const void *const *in, size_t inputs, pycoll_form in_form, size_t count) {
+static void reduce_accurately(const pycoll_reduction *reduction, void *out, pycoll_form out_form,
+                              const void *const *in, size_t inputs, pycoll_form in_form,
+                              size_t count) {
     job work = job_of(reduction, count);
     if (inputs == 2) {
         pycoll_combine_loop *combine = work.loops->first[in_form][out_form];
@@ -183,8 +184,241 @@ void pycoll_reduce(const pycoll_reduction *reduction, void *out, pycoll_form out
     }
 }
 
+/* A narrow partial result is a value of the plain bfloat16 sum, and both sums run in float32. */
+static const pycoll_reduction of_narrow_partials = {.dtype = PYCOLL_BFLOAT16, .op = PYCOLL_SUM};
+
+/* One sum's loops read the operands, and the other's round the total. */
+static void reduce_narrowly(const pycoll_reduction *reduction, void *out, pycoll_form out_form,
+                            const void *const *in, size_t inputs, pycoll_form in_form,
+                            size_t count) {
+    const pycoll_reduction *reads = in_form == PYCOLL_VALUE ? reduction : &of_narrow_partials;
+    const pycoll_reduction *writes = out_form == PYCOLL_VALUE ? reduction : &of_narrow_partials;
+    if (reads == writes) {
+        reduce_accurately(reads, out, PYCOLL_VALUE, in, inputs, PYCOLL_VALUE, count);
+        return;
+    }
+    /* A float32 sum is just the bfloat16 one with the names of the forms swapped. */
+    if (reduction->dtype == PYCOLL_FLOAT32 && reduction->op == PYCOLL_SUM) {
+        reduce_accurately(&of_narrow_partials, out, in_form, in, inputs, out_form, count);
+        return;
+    }
+
+    _Alignas(VECTOR_BYTES) char total[BLOCK_BYTES];
+    job reader = job_of(reads, count), writer = job_of(writes, count);
+    for (size_t start = 0; start < count; start += block_words(&reader, start)) {
+        job block = {reader.loops, reader.mean, block_words(&reader, start)};
+        size_t offset = start * reader.loops->word_bytes[PYCOLL_VALUE];
+        reduce_one(reads, &block, total, PYCOLL_PARTIAL, (const char *)in[0] + offset,
+                   PYCOLL_VALUE);
+        for (size_t i = 1; i < inputs; i++) {
+            reader.loops->next[PYCOLL_VALUE][PYCOLL_PARTIAL](
+                total, total, (const char *)in[i] + offset, block.words, reader.mean);
+        }
+        block = (job){writer.loops, writer.mean, block.words};
+        reduce_one(writes, &block, (char *)out + start * writer.loops->word_bytes[PYCOLL_VALUE],
+                   PYCOLL_VALUE, total, PYCOLL_PARTIAL);
+    }
+}
+
+static const pycoll_reproducible_loops *reproducible_loops(const pycoll_reduction *reduction) {
+    return set_in_use()->table->reproducible[reduction->dtype];
+}
+
+static size_t reproducible_words(const pycoll_reduction *reduction, size_t count) {
+    return count * pycoll_dtype_bytes(reduction->dtype) /
+           reproducible_loops(reduction)->word_bytes[PYCOLL_VALUE];
+}
+
+static void add_reproducible_sums(const pycoll_reproducible_loops *loops, void *out,
+                                  const void *left, const void *right, size_t words) {
+    set_in_use()->table->loops[PYCOLL_FLOAT64][PYCOLL_SUM]->first[PYCOLL_VALUE][PYCOLL_VALUE](
+        out, left, right, words * loops->word_bytes[PYCOLL_PARTIAL] / sizeof(double),
+        (pycoll_mean){1, 1});
+}
+
+/* Reduce `words` of a reproducible sum, from word `start` on, through arrays in the cache. */
+static void reduce_reproducible_block(const pycoll_reduction *reduction, void *out,
+                                      pycoll_form out_form, const void *const *in, size_t inputs,
+                                      pycoll_form in_form, size_t start, size_t words) {
+    _Alignas(VECTOR_BYTES) char own_sums[BLOCK_BYTES], own_scales[BLOCK_BYTES / sizeof(double)];
+    const pycoll_reproducible_loops *loops = reproducible_loops(reduction);
+    size_t offset = start * loops->word_bytes[in_form];
+    void *target = (char *)out + start * loops->word_bytes[out_form];
+    void *running = out_form == PYCOLL_PARTIAL ? target : own_sums;
+    const void *scales = own_scales, *sums = running;
+
+    if (out_form == PYCOLL_PARTIAL) {
+        scales = (const char *)reduction->scales + start * loops->word_bytes[PYCOLL_SCALE];
+    } else if (in_form == PYCOLL_VALUE) {
+        void *raised = out_form == PYCOLL_SCALE ? target : own_scales;
+        memset(raised, 0, words * loops->word_bytes[PYCOLL_SCALE]);
+        for (size_t i = 0; i < inputs; i++) {
+            loops->raise_scales(raised, (const char *)in[i] + offset, words);
+        }
+    }
+    if (out_form == PYCOLL_SCALE) {
+        return;
+    }
+
+    if (in_form == PYCOLL_VALUE) {
+        loops->first_term(running, (const char *)in[0] + offset, scales, words);
+        for (size_t i = 1; i < inputs; i++) {
+            loops->next_term(running, running, (const char *)in[i] + offset, scales, words);
+        }
+    } else {
+        sums = (const char *)in[0] + offset;
+        for (size_t i = 1; i < inputs; i++, sums = running) {
+            add_reproducible_sums(loops, running, sums, (const char *)in[i] + offset, words);
+        }
+    }
+    if (out_form == PYCOLL_VALUE) {
+        loops->total(target, sums, words, reduction->op == PYCOLL_AVG ? reduction->ranks : 1);
+    }
+}
+
+static void reduce_reproducibly(const pycoll_reduction *reduction, void *out, pycoll_form out_form,
+                                const void *const *in, size_t inputs, pycoll_form in_form,
+                                size_t count) {
+    const pycoll_reproducible_loops *loops = reproducible_loops(reduction);
+    size_t words = reproducible_words(reduction, count);
+
+    if (in_form == out_form && in_form != PYCOLL_VALUE) {
+        /* Partial results are just doubles to add, and scales integers to take the largest of. */
+        pycoll_reduction plain = {.dtype = PYCOLL_FLOAT64, .op = PYCOLL_SUM};
+        if (in_form == PYCOLL_SCALE) {
+            plain.dtype = loops->word_bytes[PYCOLL_SCALE] == 1 ? PYCOLL_UINT8 : PYCOLL_UINT16;
+            plain.op = PYCOLL_MAX;
+        }
+        reduce_accurately(&plain, out, PYCOLL_VALUE, in, inputs, PYCOLL_VALUE,
+                          words * loops->word_bytes[in_form] / pycoll_dtype_bytes(plain.dtype));
+    } else if (in_form == out_form && inputs == 2 && reduction->op == PYCOLL_SUM) {
+        loops->two_terms(out, out, in[0], in[1], words);
+    } else {
+        size_t most = BLOCK_BYTES / loops->word_bytes[PYCOLL_PARTIAL];
+        for (size_t start = 0; start < words; start += most) {
+            reduce_reproducible_block(reduction, out, out_form, in, inputs, in_form, start,
+                                      words - start < most ? words - start : most);
+        }
+    }
+}
+
+void pycoll_reduce(const pycoll_reduction *reduction, void *out, pycoll_form out_form,
+                   const void *const *in, size_t inputs, pycoll_form in_form, size_t count) {
+    if (reduction->sums == PYCOLL_ACCURATE) {
+        reduce_accurately(reduction, out, out_form, in, inputs, in_form, count);
+    } else if (reduction->sums == PYCOLL_NARROW) {
+        reduce_narrowly(reduction, out, out_form, in, inputs, in_form, count);
+    } else {
+        reduce_reproducibly(reduction, out, out_form, in, inputs, in_form, count);
+    }
+}
+
+static void mix_accurately(const pycoll_reduction *reduction, void *out, const void *const *in,
+                           size_t inputs, size_t value, size_t count) {
+    _Alignas(VECTOR_BYTES) char running[BLOCK_BYTES];
+    job work = job_of(reduction, count);
+    const unsigned char *word_bytes = work.loops->word_bytes;
+    /* The first two operands commute, so a partial result can always come first. */
+    size_t first = value == 0;
+    for (size_t start = 0; start < work.words; start += block_words(&work, start)) {
+        const char *left = (const char *)in[first] + start * word_bytes[PYCOLL_PARTIAL];
+        for (size_t turn = 1; turn < inputs; turn++) {
+            size_t i = turn == first ? 0 : turn;
+            pycoll_form form = i == value ? PYCOLL_VALUE : PYCOLL_PARTIAL;
+            char *result =
+                turn + 1 < inputs ? running : (char *)out + start * word_bytes[PYCOLL_PARTIAL];
+            work.loops->next[form][PYCOLL_PARTIAL](result, left,
+                                                   (const char *)in[i] + start * word_bytes[form],
+                                                   block_words(&work, start), work.mean);
+            left = result;
+        }
+    }
+}
+
+/* The values come first, as float32, so that they are not rounded on their own. */
+static void mix_narrowly(const pycoll_reduction *reduction, void *out, const void *const *in,
+                         size_t inputs, size_t value, size_t count) {
+    _Alignas(VECTOR_BYTES) char running[BLOCK_BYTES];
+    job reader = job_of(reduction, count), adder = job_of(&of_narrow_partials, count);
+    pycoll_convert_loop *widen = reader.loops->convert[PYCOLL_PARTIAL];
+    for (size_t start = 0; start < count; start += block_words(&reader, start)) {
+        size_t words = block_words(&reader, start), offset = start * sizeof(uint16_t);
+        const char *left = (const char *)in[value] + start * reader.loops->word_bytes[PYCOLL_VALUE];
+        if (widen) {
+            widen(running, left, words, reader.mean);
+            left = running;
+        }
+        for (size_t turn = 1; turn < inputs; turn++, left = running) {
+            bool is_last = turn + 1 == inputs;
+            adder.loops->next[PYCOLL_VALUE][is_last ? PYCOLL_VALUE : PYCOLL_PARTIAL](
+                is_last ? (char *)out + offset : running, left,
+                (const char *)in[turn - (turn <= value)] + offset, words, adder.mean);
+        }
+    }
+}
+
+static void mix_reproducibly(const pycoll_reduction *reduction, void *out, const void *const *in,
+                             size_t inputs, size_t value, size_t count) {
+    _Alignas(VECTOR_BYTES) char running[BLOCK_BYTES];
+    const pycoll_reproducible_loops *loops = reproducible_loops(reduction);
+    const unsigned char *word_bytes = loops->word_bytes;
+    size_t words = reproducible_words(reduction, count);
+    size_t most = BLOCK_BYTES / word_bytes[PYCOLL_PARTIAL];
+    for (size_t start = 0; start < words; start += most) {
+        size_t block = words - start < most ? words - start : most;
+        size_t offset = start * word_bytes[PYCOLL_PARTIAL];
+        const char *sums = (const char *)in[value == 0] + offset;
+        for (size_t turn = 2; turn < inputs; turn++, sums = running) {
+            add_reproducible_sums(loops, running, sums,
+                                  (const char *)in[turn - (turn <= value)] + offset, block);
+        }
+        loops->next_term((char *)out + offset, sums,
+                         (const char *)in[value] + start * word_bytes[PYCOLL_VALUE],
+                         (const char *)reduction->scales + start * word_bytes[PYCOLL_SCALE], block);
+    }
+}
+
+void pycoll_reduce_mixed(const pycoll_reduction *reduction, void *out, const void *const *in,
+                         size_t inputs, size_t value, size_t count) {
+    if (inputs == 1) {
+        pycoll_reduce(reduction, out, PYCOLL_PARTIAL, in, 1, PYCOLL_VALUE, count);
+    } else if (reduction->sums == PYCOLL_ACCURATE) {
+        mix_accurately(reduction, out, in, inputs, value, count);
+    } else if (reduction->sums == PYCOLL_NARROW) {
+        mix_narrowly(reduction, out, in, inputs, value, count);
+    } else {
+        mix_reproducibly(reduction, out, in, inputs, value, count);
+    }
+}
+
+/* Each block is copied while it is in the cache. */
+static void reduce_reproducibly_to_all(const pycoll_reduction *reduction, void *const *arrays,
+                                       size_t inputs, size_t count) {
+    const pycoll_reproducible_loops *loops = reproducible_loops(reduction);
+    size_t words = reproducible_words(reduction, count);
+    size_t most = BLOCK_BYTES / loops->word_bytes[PYCOLL_PARTIAL];
+    if (inputs == 2 && reduction->op == PYCOLL_SUM) {
+        loops->two_terms(arrays[0], arrays[1], arrays[0], arrays[1], words);
+        return;
+    }
+    for (size_t start = 0; start < words; start += most) {
+        size_t block = words - start < most ? words - start : most;
+        size_t offset = start * loops->word_bytes[PYCOLL_VALUE];
+        reduce_reproducible_block(reduction, arrays[0], PYCOLL_VALUE, (const void *const *)arrays,
+                                  inputs, PYCOLL_VALUE, start, block);
+        for (size_t i = 1; i < inputs; i++) {
+            memcpy((char *)arrays[i] + offset, (char *)arrays[0] + offset,
+                   block * loops->word_bytes[PYCOLL_VALUE]);
+        }
+    }
+}
+
 void pycoll_reduce_to_all(const pycoll_reduction *reduction, void *const *arrays, size_t inputs,
                           size_t count) {
+    if (reduction->sums == PYCOLL_REPRODUCIBLE) {
+        reduce_reproducibly_to_all(reduction, arrays, inputs, count);
+        return;
+    }
     job work = job_of(reduction, count);
     size_t word_bytes = work.loops->word_bytes[PYCOLL_VALUE];
     if (inputs == 2) {

@@ -24,8 +24,20 @@ typedef struct {
     unsigned char word_bytes[2];      /* by form */
 } pycoll_loops;
 
+/* The loops of one format's reproducible sum, which count in words too. */
+typedef struct {
+    void (*raise_scales)(void *scales, const void *values, size_t count);
+    void (*first_term)(void *sums, const void *values, const void *scales, size_t count);
+    void (*next_term)(void *out, const void *sums, const void *values, const void *scales,
+                      size_t count);
+    void (*total)(void *values, const void *sums, size_t count, double divisor);
+    void (*two_terms)(void *out, void *copy, const void *left, const void *right, size_t count);
+    unsigned char word_bytes[PYCOLL_FORMS];
+} pycoll_reproducible_loops;
+
 typedef struct {
     const pycoll_loops *const (*loops)[PYCOLL_OPS]; /* by dtype; NULL where the op does not apply */
+    const pycoll_reproducible_loops *const *reproducible; /* by dtype */
     void (*relay)(char *to, char *via, const char *from, size_t bytes);
 } pycoll_kernel_table;
 

@@ -81,7 +81,8 @@ static const struct {
 static void test_known_pairs(void) {
     enum { COPIES = 131 }; /* enough for whole vectors and a tail */
     for (size_t row = 0; row < sizeof known_pairs / sizeof *known_pairs; row++) {
-        pycoll_reduction reduction = {known_pairs[row].dtype, known_pairs[row].op, 2};
+        pycoll_reduction reduction = {
+            .dtype = known_pairs[row].dtype, .op = known_pairs[row].op, .ranks = 2};
         size_t bytes = pycoll_dtype_bytes(reduction.dtype);
         char operands[2][COPIES * sizeof(uint64_t)], out[COPIES * sizeof(uint64_t)];
         for (size_t i = 0; i < COPIES; i++) {
@@ -102,7 +103,7 @@ static void test_conversions(pycoll_dtype dtype, int fraction_bits, int bias) {
     enum { VALUES = 0x8000 };
     static uint16_t values[VALUES], rounded[VALUES];
     static float wide[VALUES], near[VALUES];
-    const pycoll_reduction sum = {dtype, PYCOLL_SUM, 1};
+    const pycoll_reduction sum = {.dtype = dtype, .op = PYCOLL_SUM};
     const size_t finite = (size_t)(2 * bias + 1) << fraction_bits;
     const char *name = pycoll_dtype_name(dtype);
 
@@ -135,18 +136,18 @@ static void test_conversions(pycoll_dtype dtype, int fraction_bits, int bias) {
 static void test_many_inputs(void) {
     /* 256 + 1 + 1 is 258 in bfloat16 only if it is rounded once. */
     uint16_t big = 0x4380, one = 0x3f80, total = 0;
-    pycoll_reduce(&(pycoll_reduction){PYCOLL_BFLOAT16, PYCOLL_SUM, 3}, &total, PYCOLL_VALUE,
-                  (const void *[]){&big, &one, &one}, 3, PYCOLL_VALUE, 1);
+    pycoll_reduce(&(pycoll_reduction){.dtype = PYCOLL_BFLOAT16, .op = PYCOLL_SUM, .ranks = 3},
+                  &total, PYCOLL_VALUE, (const void *[]){&big, &one, &one}, 3, PYCOLL_VALUE, 1);
     EXPECT(total == 0x4381, "256 + 1 + 1 gave %#x", total);
 
     float large = 1e30F, opposite = -1e30F, small = 1, sum = 0;
-    pycoll_reduce(&(pycoll_reduction){PYCOLL_FLOAT32, PYCOLL_SUM, 3}, &sum, PYCOLL_VALUE,
-                  (const void *[]){&large, &opposite, &small}, 3, PYCOLL_VALUE, 1);
+    pycoll_reduce(&(pycoll_reduction){.dtype = PYCOLL_FLOAT32, .op = PYCOLL_SUM, .ranks = 3}, &sum,
+                  PYCOLL_VALUE, (const void *[]){&large, &opposite, &small}, 3, PYCOLL_VALUE, 1);
     EXPECT(sum == 1, "inputs were not added from the left");
 
     double most = DBL_MAX, mean = 0;
-    pycoll_reduce(&(pycoll_reduction){PYCOLL_FLOAT64, PYCOLL_AVG, 3}, &mean, PYCOLL_VALUE,
-                  (const void *[]){&most, &most, &most}, 3, PYCOLL_VALUE, 1);
+    pycoll_reduce(&(pycoll_reduction){.dtype = PYCOLL_FLOAT64, .op = PYCOLL_AVG, .ranks = 3}, &mean,
+                  PYCOLL_VALUE, (const void *[]){&most, &most, &most}, 3, PYCOLL_VALUE, 1);
     EXPECT(mean <= most && mean >= nextafter(most, 0), "the mean of DBL_MAX is %a", mean);
 }
 
@@ -177,8 +178,7 @@ typedef struct {
 } trial;
 
 static size_t element_bytes(const trial *t, pycoll_form form) {
-    return form == PYCOLL_VALUE ? pycoll_dtype_bytes(t->reduction.dtype)
-                                : pycoll_partial_bytes(t->reduction.dtype, t->reduction.op);
+    return pycoll_form_bytes(&t->reduction, form);
 }
 
 static void expect_equal(const trial *t, const char *how, const void *got, const void *expected,
@@ -245,17 +245,188 @@ static void run_trial(const trial *t, const char *set) {
 }
 
 static void test_against_reference(const char *set, pycoll_dtype dtype, pycoll_op op) {
-    const size_t most = ARRAY_BYTES / pycoll_partial_bytes(dtype, op);
+    const pycoll_reduction kind = {.dtype = dtype, .op = op};
+    const size_t most = ARRAY_BYTES / pycoll_form_bytes(&kind, PYCOLL_PARTIAL);
     const size_t shapes[][2] = {{1, 0}, {1, 131}, {2, 0},   {2, 1},   {2, 31},   {2, 128}, {2, 777},
                                 {3, 0}, {3, 5},   {4, 131}, {5, 257}, {2, most}, {3, most}};
     for (int forms = 0; forms < (pycoll_has_partial_form(dtype, op) ? 4 : 1); forms++) {
         for (size_t i = 0; i < sizeof shapes / sizeof *shapes; i++) {
-            trial t = {{dtype, op, 1 + (int)(random_bits() % 12)},
+            trial t = {{.dtype = dtype, .op = op, .ranks = 1 + (int)(random_bits() % 12)},
                        (pycoll_form)(forms / 2),
                        (pycoll_form)(forms % 2),
                        shapes[i][0],
                        shapes[i][1]};
             run_trial(&t, set);
+        }
+    }
+}
+
+/* Enough elements for several of the kernels' blocks, and room for them in any form. */
+enum { ELEMENTS = 2100, WIDEST_BYTES = 32 };
+typedef unsigned char any_array[ELEMENTS * WIDEST_BYTES];
+
+static void convert(const pycoll_reduction *r, void *out, pycoll_form out_form, const void *in,
+                    pycoll_form in_form) {
+    pycoll_reduce(r, out, out_form, &in, 1, in_form, ELEMENTS);
+}
+
+/* The scalar kernels take all terms at once. `set` takes them backwards, in groups, as ranks do. */
+static void test_reproducible_bits(const char *set, pycoll_dtype dtype, pycoll_op op) {
+    static any_array terms[4], zeros, scales[2], sums[3], expected, got;
+    trial t = {{dtype, op, 5, PYCOLL_REPRODUCIBLE, scales[0]}, .inputs = 4, .count = ELEMENTS};
+    const pycoll_reduction *r = &t.reduction;
+    const size_t bytes = ELEMENTS * pycoll_dtype_bytes(dtype);
+    for (size_t i = 0; i < 4; i++) {
+        fill(terms[i], bytes, dtype, pycoll_dtype_bytes(dtype));
+    }
+    const void *forwards[] = {terms[0], terms[1], terms[2], terms[3]};
+    const void *backwards[] = {terms[3], zeros, terms[2], terms[1], terms[0]};
+    pycoll_kernel_select("scalar");
+    pycoll_reduce(r, expected, PYCOLL_VALUE, forwards, 4, PYCOLL_VALUE, ELEMENTS);
+
+    pycoll_kernel_select(set);
+    pycoll_reduce(r, scales[0], PYCOLL_SCALE, backwards, 4, PYCOLL_VALUE, ELEMENTS);
+    convert(r, scales[1], PYCOLL_SCALE, terms[0], PYCOLL_VALUE);
+    pycoll_reduce(r, scales[0], PYCOLL_SCALE, (const void *[]){scales[0], scales[1]}, 2,
+                  PYCOLL_SCALE, ELEMENTS);
+    pycoll_reduce(r, sums[0], PYCOLL_PARTIAL, backwards, 3, PYCOLL_VALUE, ELEMENTS);
+    convert(r, sums[1], PYCOLL_PARTIAL, terms[1], PYCOLL_VALUE);
+    convert(r, sums[2], PYCOLL_PARTIAL, terms[0], PYCOLL_VALUE);
+    const void *partials[] = {sums[2], sums[0], sums[1]};
+    pycoll_reduce(r, got, PYCOLL_VALUE, partials, 3, PYCOLL_PARTIAL, ELEMENTS);
+    expect_equal(&t, "reproducibly, in groups", got, expected, bytes);
+    pycoll_reduce(r, sums[0], PYCOLL_PARTIAL, partials, 3, PYCOLL_PARTIAL, ELEMENTS);
+    convert(r, got, PYCOLL_VALUE, sums[0], PYCOLL_PARTIAL);
+    expect_equal(&t, "reproducibly, rounded apart", got, expected, bytes);
+
+    for (size_t value = 0; value < 3; value++) {
+        const void *mixed[3];
+        pycoll_reduce(r, sums[0], PYCOLL_PARTIAL, backwards, 3, PYCOLL_VALUE, ELEMENTS);
+        mixed[value] = terms[0], mixed[(value + 1) % 3] = sums[0], mixed[(value + 2) % 3] = sums[1];
+        pycoll_reduce_mixed(r, sums[0], mixed, 3, value, ELEMENTS);
+        convert(r, got, PYCOLL_VALUE, sums[0], PYCOLL_PARTIAL);
+        expect_equal(&t, "reproducibly, in mixed forms", got, expected, bytes);
+    }
+
+    /* Two terms have loops of their own, which are IEEE's addition. */
+    pycoll_reduce(r, got, PYCOLL_VALUE, (const void *[]){terms[3], terms[2]}, 2, PYCOLL_VALUE,
+                  ELEMENTS);
+    pycoll_reduce(r, sums[0], PYCOLL_VALUE, backwards, 3, PYCOLL_VALUE, ELEMENTS);
+    expect_equal(&t, "reproducibly, two terms and a zero", got, sums[0], bytes);
+
+    pycoll_reduce_to_all(r, (void *[]){terms[2], terms[0], terms[3], terms[1]}, 4, ELEMENTS);
+    expect_equal(&t, "reproducibly, to all", terms[0], expected, bytes);
+}
+
+static void test_reproducible_answers(void) {
+    static const struct {
+        pycoll_op op;
+        double terms[3], result;
+    } doubles[] =
+        {
+            {PYCOLL_SUM, {DBL_MAX, DBL_MAX, -DBL_MAX}, DBL_MAX},
+            {PYCOLL_SUM, {DBL_MAX, DBL_MAX, 1}, INFINITY},
+            {PYCOLL_AVG, {DBL_MAX, DBL_MAX, DBL_MAX}, DBL_MAX},
+            {PYCOLL_SUM, {DBL_MAX, DBL_MAX, -INFINITY}, -INFINITY},
+            {PYCOLL_SUM, {INFINITY, 1, -INFINITY}, NAN},
+            {PYCOLL_SUM, {-0.0, -0.0, -0.0}, 0},
+            {PYCOLL_SUM, {0x1p-1074, 0x1p-1022, 0x1p-1073}, 0x1.0000000000003p-1022},
+            {PYCOLL_SUM, {1, 0x1p-65, -1}, 0x1p-65},
+            {PYCOLL_SUM, {1, 0x1.fp-66, -1}, 0},
+            {PYCOLL_SUM, {1, 0x1.00001p-53, 0}, 0x1.0000000000001p0}, /* lost bits break the tie */
+        },
+      floats[] = {
+          {PYCOLL_SUM, {FLT_MAX, FLT_MAX, -FLT_MAX}, FLT_MAX},
+          {PYCOLL_AVG, {FLT_MAX, FLT_MAX, FLT_MAX}, FLT_MAX},
+          {PYCOLL_SUM, {INFINITY, 1, -INFINITY}, NAN},
+          {PYCOLL_SUM, {-0.0, -0.0, -0.0}, 0},
+          {PYCOLL_SUM, {0x1p-149, 0x1p-126, 0x1p-148}, 0x1.000006p-126},
+          {PYCOLL_SUM, {1, 0x1p-32, -1}, 0x1p-32},
+          {PYCOLL_SUM, {1, 0x1.fp-33, -1}, 0},
+          {PYCOLL_SUM, {1, 0x1.00001p-24, 0}, 0x1.000002p0},
+      };
+    pycoll_reduction r = {.dtype = PYCOLL_FLOAT64, .ranks = 3, .sums = PYCOLL_REPRODUCIBLE};
+    for (size_t row = 0; row < sizeof doubles / sizeof *doubles; row++) {
+        const double *terms = doubles[row].terms;
+        double got = 1;
+        r.op = doubles[row].op;
+        pycoll_reduce(&r, &got, PYCOLL_VALUE, (const void *[]){terms, terms + 1, terms + 2}, 3,
+                      PYCOLL_VALUE, 1);
+        EXPECT(memcmp(&got, &doubles[row].result, sizeof got) == 0, "row %zu gave %a", row, got);
+    }
+    r.dtype = PYCOLL_FLOAT32;
+    for (size_t row = 0; row < sizeof floats / sizeof *floats; row++) {
+        const double *wide = floats[row].terms;
+        float terms[] = {(float)wide[0], (float)wide[1], (float)wide[2]}, got = 1;
+        float expected = (float)floats[row].result;
+        r.op = floats[row].op;
+        pycoll_reduce(&r, &got, PYCOLL_VALUE, (const void *[]){terms, terms + 1, terms + 2}, 3,
+                      PYCOLL_VALUE, 1);
+        EXPECT(memcmp(&got, &expected, sizeof got) == 0, "row %zu gave %a", row, got);
+    }
+}
+
+/* A narrow sum is the accurate one with its partial results rounded to bfloat16. */
+static void test_narrow(const char *set, pycoll_dtype dtype, pycoll_op op) {
+    static any_array terms[3], wide, expected, got;
+    const pycoll_reduction accurate = {.dtype = dtype, .op = op, .ranks = 5};
+    const pycoll_reduction bfloat16 = {.dtype = PYCOLL_BFLOAT16, .op = PYCOLL_SUM};
+    const void *in[] = {terms[0], terms[1], terms[2]};
+    trial t = {{dtype, op, 5, PYCOLL_NARROW, NULL}, .count = ELEMENTS};
+
+    for (t.inputs = 1; t.inputs <= 3; t.inputs++) {
+        for (t.in_form = PYCOLL_VALUE; t.in_form <= PYCOLL_PARTIAL; t.in_form++) {
+            bool enters = t.in_form == PYCOLL_VALUE;
+            t.out_form = enters ? PYCOLL_PARTIAL : PYCOLL_VALUE;
+            fill(terms[t.inputs - 1], sizeof wide, dtype, pycoll_dtype_bytes(dtype));
+            pycoll_kernel_select("scalar");
+            pycoll_reduce(enters ? &accurate : &bfloat16, wide, PYCOLL_PARTIAL, in, t.inputs,
+                          PYCOLL_VALUE, ELEMENTS);
+            convert(enters ? &bfloat16 : &accurate, expected, PYCOLL_VALUE, wide, PYCOLL_PARTIAL);
+            pycoll_kernel_select(set);
+            pycoll_reduce(&t.reduction, got, t.out_form, in, t.inputs, t.in_form, ELEMENTS);
+            expect_equal(&t, "narrowly", got, expected, ELEMENTS * element_bytes(&t, t.out_form));
+        }
+    }
+
+    static any_array widened[3];
+    const pycoll_reduction float32 = {.dtype = PYCOLL_FLOAT32, .op = PYCOLL_SUM};
+    for (t.inputs = 1; t.inputs <= 3; t.inputs++) {
+        for (size_t value = 0; value < t.inputs; value++) {
+            convert(&accurate, widened[0], PYCOLL_PARTIAL, in[value], PYCOLL_VALUE);
+            for (size_t i = 1; i < t.inputs; i++) {
+                convert(&bfloat16, widened[i], PYCOLL_PARTIAL, in[i - (i <= value)], PYCOLL_VALUE);
+            }
+            pycoll_reduce(&float32, wide, PYCOLL_VALUE,
+                          (const void *[]){widened[0], widened[1], widened[2]}, t.inputs,
+                          PYCOLL_VALUE, ELEMENTS);
+            convert(&bfloat16, expected, PYCOLL_VALUE, wide, PYCOLL_PARTIAL);
+            pycoll_reduce_mixed(&t.reduction, got, in, t.inputs, value, ELEMENTS);
+            /* A lone bfloat16 is only copied, so its NaN keeps its payload. */
+            if (t.inputs > 1 || dtype != PYCOLL_BFLOAT16) {
+                expect_equal(&t, "narrowly, in mixed forms", got, expected, ELEMENTS * 2UL);
+            }
+        }
+    }
+}
+
+/* Values among partial results give what they would have given as partial results. */
+static void test_mixed(pycoll_dtype dtype, pycoll_op op) {
+    static any_array terms[3], partials[3], expected, got;
+    trial t = {{dtype, op, .ranks = 5}, .count = ELEMENTS};
+    for (size_t i = 0; i < 3; i++) {
+        fill(terms[i], sizeof got, dtype, pycoll_dtype_bytes(dtype));
+        convert(&t.reduction, partials[i], PYCOLL_PARTIAL, terms[i], PYCOLL_VALUE);
+    }
+    for (t.inputs = 1; t.inputs <= 3; t.inputs++) {
+        for (size_t value = 0; value < t.inputs; value++) {
+            const void *in[] = {partials[0], partials[1], partials[2]};
+            pycoll_reduce(&t.reduction, expected, PYCOLL_PARTIAL, in, t.inputs, PYCOLL_PARTIAL,
+                          ELEMENTS);
+            in[value] = terms[value];
+            pycoll_reduce_mixed(&t.reduction, got, in, t.inputs, value, ELEMENTS);
+            expect_equal(&t, "in mixed forms", got, expected,
+                         ELEMENTS * element_bytes(&t, PYCOLL_PARTIAL));
         }
     }
 }
@@ -277,6 +448,16 @@ int main(int argc, char **argv) {
             for (int op = 0; op < PYCOLL_OPS; op++) {
                 if (pycoll_op_applies((pycoll_dtype)dtype, (pycoll_op)op)) {
                     test_against_reference(sets[i], (pycoll_dtype)dtype, (pycoll_op)op);
+                }
+            }
+        }
+        test_reproducible_answers();
+        for (pycoll_dtype dtype = PYCOLL_FLOAT16; dtype <= PYCOLL_COMPLEX128; dtype++) {
+            for (pycoll_op op = PYCOLL_SUM; op <= PYCOLL_AVG; op++) {
+                test_reproducible_bits(sets[i], dtype, op);
+                test_mixed(dtype, op);
+                if (dtype <= PYCOLL_FLOAT32) {
+                    test_narrow(sets[i], dtype, op);
                 }
             }
         }

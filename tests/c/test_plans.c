@@ -95,9 +95,10 @@ static bool deliver(rank_state *rank) {
 static void finish_step(rank_state *rank) {
     const pycoll_step *step = &rank->step;
     const pycoll_call *call = &rank->plan.call;
-    pycoll_reduction reduction = {call->dtype, call->op, rank->plan.setup->embedding->ranks};
+    pycoll_reduction reduction = {call->dtype, call->op,
+                                  .ranks = rank->plan.setup->embedding->ranks};
     if (!pycoll_call_reduces(call)) /* some allgathers fold their bytes with zeros */
-        reduction = (pycoll_reduction){PYCOLL_UINT8, PYCOLL_BOR, 1};
+        reduction = (pycoll_reduction){PYCOLL_UINT8, PYCOLL_BOR, .ranks = 1};
 
     for (int at = 0, run = 1; at < step->receives; at += run) {
         const pycoll_transfer *receive = &step->receive[at];
