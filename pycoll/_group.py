@@ -56,6 +56,7 @@ class _Blueprint:
         profile: object = None,
         name: object = None,
         aggregators: object = None,
+        threads: object = None,
     ) -> None:
         options = self.handle.options
         if timeout_s is not None:
@@ -81,6 +82,17 @@ class _Blueprint:
         options.strict = bool(strict)
         if aggregators is not None:
             self.handle.aggregators = integer(aggregators, "count", 1, lib.PYCOLL_MAX_RANKS)
+        self._pass_as_text(threads=threads)
+
+    def _pass_as_text(self, **settings: object) -> None:
+        """The engine reads and checks these just as it does their variables."""
+        given = [
+            [self._text(text, name, "text without a NUL") for text in (name, str(value))]
+            for name, value in settings.items()
+            if value is not None
+        ]
+        self.handle.settings = self.keep(ffi.new("pycoll_setting[]", given))
+        self.handle.setting_count = len(given)
 
     def build(self, comm: MPI.Intracomm, **settings: Any) -> Any:
         """Make the group. With a wrong setting, still take part, so that no rank waits in vain."""
@@ -136,6 +148,8 @@ class Group(front.GroupBase):
         algorithm: for the calls that leave it at "auto". By default `PYCOLL_ALGORITHM`.
         profile: a file from `pycoll tune`. By default `PYCOLL_PROFILE`.
         name: names the group in errors and logs.
+        threads: the cores that add and copy for this rank; the one setting in which ranks may
+            differ. By default `PYCOLL_THREADS`, or up to 4 of those that it has to itself.
 
     Raises:
         MismatchError: ranks passed different settings.
@@ -155,6 +169,7 @@ class Group(front.GroupBase):
         algorithm: Algorithm = "auto",
         profile: Path | None = None,
         name: str | None = None,
+        threads: int | None = None,
     ) -> None:
         _check_communicator(comm)
         handle = _Blueprint().build(
@@ -166,6 +181,7 @@ class Group(front.GroupBase):
             algorithm=algorithm,
             profile=profile,
             name=name,
+            threads=threads,
         )
         self._adopt(handle, comm)
 

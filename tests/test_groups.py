@@ -106,7 +106,7 @@ def test_one_rank_with_a_wrong_setting_keeps_nobody_waiting(comm, wrong):
         ("PYCOLL_TOPOLGY", "3", "PYCOLL_TOPOLGY.*mean PYCOLL_TOPOLOGY"),
         ("PYCOLL_TIMEOUT_S", "3", "PYCOLL_TIMEOUT_S.*mean PYCOLL_TIMEOUT"),
         ("pycoll_algorithm", "ring", "mean PYCOLL_ALGORITHM"),
-        ("PYCOLL_TIMEOUT", "5m", "PYCOLL_TIMEOUT is '5m'.*seconds"),
+        ("PYCOLL_TIMEOUT", "soon", "PYCOLL_TIMEOUT is 'soon'.*seconds"),
         ("PYCOLL_ALGORITHM", "rings", "PYCOLL_ALGORITHM is 'rings'.*torus"),
         ("PYCOLL_LOG", "verbose", "PYCOLL_LOG: 'verbose'.*summary"),
         ("PYCOLL_TOPOLOGY", "2x2", "PYCOLL_TOPOLOGY: .*3"),

@@ -193,7 +193,7 @@ static pycoll_status run(pycoll_executor *executor, pycoll_slot *slot) {
             status = check_eagerly(executor, slot);
         } else if (slot->state == PYCOLL_ARRIVED) {
             if (!slot->exchange.declined)
-                pycoll_slot_apply(slot);
+                pycoll_slot_apply(slot, executor->workplace.workers);
             slot->state = slot->transport ? PYCOLL_RELEASING : PYCOLL_READY;
         } else if (steps++ == STEPS_PER_TURN) {
             break;

@@ -12,6 +12,7 @@
 #define PYCOLL_EXECUTOR_H
 
 #include "exec/operation.h"
+#include "support/workers.h"
 #include "transport/transport.h"
 
 typedef struct pycoll_executor pycoll_executor;
@@ -19,7 +20,8 @@ typedef struct pycoll_executor pycoll_executor;
 typedef struct {
     pycoll_transport *network;
     pycoll_transport *node; /* for steps within a node; NULL if they use the network too */
-    int first_channel;      /* of slot 0 */
+    const pycoll_workers *workers;
+    int first_channel; /* of slot 0 */
     int step_capacity;
     const bool *core_is_shared; /* whether spinning would only keep a peer from running */
 } pycoll_workplace;

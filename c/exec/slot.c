@@ -10,7 +10,7 @@ static size_t padded(size_t bytes) {
 
 pycoll_slot *pycoll_slot_create(int index, int channel, int step_capacity) {
     size_t room = (size_t)step_capacity;
-    size_t each_bytes = 2 * sizeof(pycoll_transfer) + 2 * sizeof(pycoll_message) + sizeof(void *);
+    size_t each_bytes = 2 * sizeof(pycoll_transfer) + 2 * sizeof(pycoll_message);
     /* Not cleared: a cursor is large, and most of it is never used. */
     pycoll_slot *slot = malloc(sizeof *slot + room * each_bytes);
     if (!slot)
@@ -23,7 +23,6 @@ pycoll_slot *pycoll_slot_create(int index, int channel, int step_capacity) {
     slot->exchange.send = (pycoll_message *)(slot->step.receive + room);
     slot->exchange.receive = slot->exchange.send + room;
     slot->exchange.receive->data = NULL;
-    slot->sources = (const void **)(slot->exchange.receive + room);
     return slot;
 }
 
@@ -107,31 +106,47 @@ static void combine(const pycoll_slot *slot, char *to, const void **sources, siz
                       form_of(slot->step.from), count);
 }
 
-void pycoll_slot_apply(pycoll_slot *slot) {
+static void apply_share(const void *context, int share, int shares) {
+    const pycoll_slot *slot = context;
     const pycoll_step *step = &slot->step;
     const pycoll_operation *operation = slot->operation;
     const pycoll_message *message = slot->exchange.receive;
     size_t unit_bytes = operation->unit_bytes[step->to];
+    const void *sources[step->receives + 1];
 
     for (int first = 0, at = 0; at < step->receives; at++) {
         const pycoll_transfer *receive = &step->receive[at];
-        char *to = slot->buffer[step->to] + receive->offset * unit_bytes;
-        const char *from = receive->peer == slot->plan.rank
-                               ? slot->buffer[receive->buffer] +
-                                     receive->source * operation->unit_bytes[receive->buffer]
-                               : (message++)->data;
-        slot->sources[at] = from;
+        size_t end, begin = pycoll_share_of(receive->count, share, shares, &end);
+        size_t bytes = (end - begin) * unit_bytes;
+        char *to = slot->buffer[step->to] + (receive->offset + begin) * unit_bytes;
+        const char *from = sources[at] =
+            receive->peer == slot->plan.rank
+                ? slot->buffer[receive->buffer] +
+                      (receive->source + begin) * operation->unit_bytes[receive->buffer]
+                : (message++)->data + begin * operation->unit_bytes[step->from];
 
         if (step->action == PYCOLL_CLEAR) {
-            memset(to, 0, receive->count * unit_bytes);
+            memset(to, 0, bytes);
         } else if (step->action == PYCOLL_COPY) {
             if (from != to && operation->streams && step->to == PYCOLL_OUT)
-                pycoll_stream(to, from, receive->count * unit_bytes);
+                pycoll_stream(to, from, bytes);
             else if (from != to)
-                pycoll_copy(to, from, receive->count * unit_bytes);
+                pycoll_copy(to, from, bytes);
         } else if (at + 1 == step->receives || receive[1].offset != receive->offset) {
-            combine(slot, to, slot->sources + first, (size_t)(at + 1 - first), receive->count);
+            combine(slot, to, sources + first, (size_t)(at + 1 - first), end - begin);
             first = at + 1;
         }
     }
+}
+
+void pycoll_slot_apply(const pycoll_slot *slot, const pycoll_workers *workers) {
+    const pycoll_step *step = &slot->step;
+    size_t units = 0;
+    for (int at = 0; at < step->receives; at++)
+        units += step->receive[at].count;
+    /* What the network has put in its place needs no copy. */
+    bool has_work =
+        step->action != PYCOLL_COPY || !slot->transport || slot->transport == slot->node;
+    pycoll_workers_run(workers, apply_share, slot,
+                       has_work ? units * slot->operation->unit_bytes[step->from] : 0);
 }

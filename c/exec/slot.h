@@ -3,6 +3,7 @@
 #define PYCOLL_SLOT_H
 
 #include "exec/operation.h"
+#include "support/workers.h"
 #include "transport/transport.h"
 
 typedef enum {
@@ -25,7 +26,6 @@ typedef struct {
     pycoll_transport *transport; /* of the step; NULL if it has no messages */
     pycoll_transport *node;      /* once the operation has used it */
     pycoll_exchange exchange;
-    const void **sources;
     pycoll_cursor cursor;
 } pycoll_slot;
 
@@ -44,6 +44,6 @@ void pycoll_slot_fall_back(pycoll_slot *slot);
 void pycoll_slot_address(pycoll_slot *slot);
 
 /* Do the additions or copies of a step that has arrived. */
-void pycoll_slot_apply(pycoll_slot *slot);
+void pycoll_slot_apply(const pycoll_slot *slot, const pycoll_workers *workers);
 
 #endif

@@ -13,9 +13,14 @@
 /* How long a rank with a rejected call stays to tell the others. */
 static const double REJECTION_PATIENCE_S = 2.5;
 
+/* A failure first shows in a wait, even if the news has come before this rank's call. */
 static pycoll_status submit(pycoll_group *group, pycoll_request *request) {
-    if (pycoll_has_failed(group))
+    if (group->has_shown_failure)
         return pycoll_recall_failure(group);
+    if (pycoll_has_failed(group)) {
+        pycoll_request_complete(request, group->watchdog.failure.status);
+        return PYCOLL_OK;
+    }
     if (request->identity.call.collective >= PYCOLL_SEND)
         return pycoll_post_message(group, request);
     pycoll_enqueue(group, request);

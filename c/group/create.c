@@ -242,6 +242,7 @@ static pycoll_status embed(making *job) {
         pycoll_machine_ethernet(&settings->machine);
     if (!group->wire->ops->allreduce)
         settings->machine.mpi_sizes = 0;
+    group->workers = (pycoll_workers){&group->facts.engine->pool, settings->threads};
     group->facts.algorithm = settings->algorithm;
     group->one_hop =
         (pycoll_setup){.embedding = group->embedding, .machine = settings->machine, .strict = true};

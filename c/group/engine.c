@@ -119,6 +119,7 @@ static void shut(pycoll_group *group) {
         pycoll_append(&failure->text, "MPI has been finalized. Make all calls before that.");
     }
     pycoll_settle_failure(group);
+    group->has_shown_failure = true;
     bool moved = false;
     group->wire->ops->progress(group->wire, &moved);
 }
@@ -137,6 +138,7 @@ void pycoll_engine_close(pycoll_engine *engine, const char *how) {
     for (pycoll_group *group = NULL; (group = next_group(engine, group));)
         shut(group);
     engine->is_shut = true;
+    pycoll_worker_pool_stop(&engine->pool);
     pycoll_end_log(engine);
 }
 

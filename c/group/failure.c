@@ -27,7 +27,8 @@ void pycoll_remember(pycoll_group *group, const pycoll_request *request) {
     group->records.history[request->sequence % PYCOLL_HISTORY].identity = request->identity;
 }
 
-pycoll_status pycoll_recall_failure(const pycoll_group *group) {
+pycoll_status pycoll_recall_failure(pycoll_group *group) {
+    group->has_shown_failure = true;
     const pycoll_failure *failure = &group->watchdog.failure;
     const pycoll_records *records = &group->records;
     pycoll_text text = failure->text;

@@ -14,7 +14,7 @@ void pycoll_fail_with_last_error(pycoll_group *group, pycoll_status status);
 void pycoll_blame_self(pycoll_group *group, const char *did);
 
 /* Make the group's failure this thread's last error, and return its status. */
-pycoll_status pycoll_recall_failure(const pycoll_group *group);
+pycoll_status pycoll_recall_failure(pycoll_group *group);
 
 /* Keep a collective for that error's list of the last calls. */
 void pycoll_remember(pycoll_group *group, const pycoll_request *request);

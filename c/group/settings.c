@@ -2,14 +2,18 @@
 
 #include "group/log.h"
 #include "group/variables.h"
+#include "support/cores.h"
 #include "support/hash.h"
 #include "support/units.h"
 
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 static const double DEFAULT_TIMEOUT_S = 30 * 60;
+
+enum { MOST_DEFAULT_THREADS = 4 }; /* which keep up with six links */
 
 /* ---- Settings that are given as text ---- */
 
@@ -40,6 +44,13 @@ static bool read_algorithm(const char *text, pycoll_settings *settings) {
     return false;
 }
 
+static bool read_threads(const char *text, pycoll_settings *settings) {
+    char *end;
+    long threads = strtol(text, &end, 10);
+    settings->threads = threads > 0 && threads <= PYCOLL_MOST_THREADS ? (int)threads : 0;
+    return settings->threads > 0 ? is_word(end, "") : is_word(text, "auto");
+}
+
 typedef struct {
     const char *name, *variable;
     bool (*read)(const char *text, pycoll_settings *settings);
@@ -53,6 +64,7 @@ static const text_setting text_settings[] = {
                  "Give a positive number of seconds, or a time such as 10min or 1:30:00."},
     [ALGORITHM] = {"algorithm", "PYCOLL_ALGORITHM", read_algorithm,
                    "Use auto, ring, torus, swing or mpi."},
+    {"threads", "PYCOLL_THREADS", read_threads, "Give a whole number from 1 to 64, or auto."},
 };
 
 enum { TEXT_SETTINGS = sizeof text_settings / sizeof *text_settings };
@@ -125,6 +137,7 @@ static void inherit(const pycoll_group *parent, pycoll_settings *settings) {
     settings->timeout_s = parent->roster.timeout_s;
     settings->chunk_bytes = parent->facts.setup.chunk_bytes;
     settings->algorithm = parent->facts.algorithm;
+    settings->threads = parent->workers.threads;
     settings->strict = parent->facts.setup.strict;
 }
 
@@ -142,6 +155,13 @@ static pycoll_status read_options(const pycoll_options *options, pycoll_settings
         settings->algorithm = options->algorithm;
     settings->strict |= options->strict;
     return PYCOLL_OK;
+}
+
+/* More threads than cores would only take turns. */
+static int settle_threads(int wanted, int world_size) {
+    int cores = wanted > 0 ? pycoll_allowed_cores() : pycoll_own_cores(world_size);
+    int most = wanted > 0 ? wanted : MOST_DEFAULT_THREADS;
+    return cores < most ? cores : most;
 }
 
 pycoll_status pycoll_read_settings(pycoll_engine *engine, const pycoll_blueprint *blueprint,
@@ -163,6 +183,7 @@ pycoll_status pycoll_read_settings(pycoll_engine *engine, const pycoll_blueprint
         status = pycoll_machine_load(options->profile, &settings->machine);
     if (status == PYCOLL_OK && options->topology && !blueprint->topology)
         status = pycoll_topology_parse(options->topology, &settings->parsed);
+    settings->threads = settle_threads(settings->threads, engine->host.world_size);
     if (blueprint->topology || settings->parsed)
         settings->topology = blueprint->topology ? blueprint->topology : settings->parsed;
     settings->topology_hash =

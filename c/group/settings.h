@@ -16,6 +16,7 @@ typedef struct {
     pycoll_algorithm algorithm;
     bool strict;
     int aggregators;
+    int threads; /* this rank's own affair, so never compared */
 } pycoll_settings;
 
 /* Even after a failure, `timeout_s` is usable and `parsed` must be freed. */

@@ -98,7 +98,8 @@ pycoll_status pycoll_open_mailboxes(pycoll_group *group) {
                         .ranks = team.size,
                         .members = team.members,
                         .local_of = group->embedding->local_of,
-                        .arrays = &group->arrays};
+                        .arrays = &group->arrays,
+                        .workers = &group->workers};
     pycoll_shared_array *mailboxes = NULL;
     pycoll_segment_handle *handles = NULL;
     pycoll_status status = share(group, pycoll_mailbox_bytes(&node), false, &mailboxes, &handles);

@@ -99,6 +99,7 @@ struct pycoll_group {
     pycoll_link arrays;
     uint32_t arrays_made;
     pycoll_executor *agreements, *executor;
+    pycoll_workers workers;
 
     pycoll_recipe agreement_recipe;
     struct pycoll_cached_recipe *recipes[PYCOLL_CACHED_RECIPES];
@@ -121,7 +122,8 @@ struct pycoll_group {
 
     atomic_bool given_up;
     bool closing, closed;
-    bool aborted; /* its failure has reached its requests */
+    bool aborted;           /* its failure has reached its requests */
+    bool has_shown_failure; /* to a caller */
     pycoll_records records;
 };
 
@@ -144,6 +146,7 @@ struct pycoll_engine {
         pthread_t id;
         pthread_cond_t work_to_do;
     } thread;
+    pycoll_worker_pool pool;
 
     bool is_ending;
     bool is_shut; /* it has ended, so MPI may be gone */

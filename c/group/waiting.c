@@ -165,7 +165,7 @@ void pycoll_stop_progress_thread(pycoll_engine *engine) {
     engine->thread.runs = false;
     pthread_cond_signal(&engine->thread.work_to_do);
     pycoll_engine_unlock(engine);
-    pthread_join(engine->thread.id, NULL);
+    pycoll_thread_join(engine->thread.id);
     pycoll_engine_lock(engine);
 }
 

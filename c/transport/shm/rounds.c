@@ -48,21 +48,61 @@ static int local_rank(const round_transport *self, const pycoll_message *message
 
 /* ---- Posting ---- */
 
-static void land_deferred(deferred_copy *copy) {
+static void land_deferred(const round_transport *self, deferred_copy *copy) {
     if (copy->bytes > 0)
-        pycoll_copy(copy->to, copy->from, copy->bytes);
+        pycoll_workers_copy(self->node.workers, copy->to, copy->from, copy->bytes);
     copy->bytes = 0;
 }
 
-static void fill_pair_buffer(deferred_copy *copy, char *buffer, const char *data, size_t bytes) {
-    size_t done = 0;
-    if (copy->from == buffer && copy->bytes > 0) {
-        done = bytes < copy->bytes ? bytes : copy->bytes;
-        pycoll_relay(copy->to, buffer, data, done);
-        *copy = (deferred_copy){copy->to + done, buffer + done, copy->bytes - done};
+/* The copying of an exchange's sends into the mailbox. */
+typedef struct {
+    const round_transport *self;
+    const channel_state *state;
+    const pycoll_exchange *exchange;
+    char *buffer; /* NULL for the pair buffers */
+    uint32_t skew;
+    size_t relayed; /* bytes of the deferred copy that the only send lands on its way */
+} filling;
+
+/* Sends from one place in a buffer are one copy for all their readers. */
+static size_t bytes_to_fill(const filling *fill, const pycoll_message *send) {
+    bool repeats = fill->buffer && send > fill->exchange->send &&
+                   send->mailbox_offset == send[-1].mailbox_offset;
+    return repeats ? 0 : send->bytes;
+}
+
+static void fill_share(const void *context, int share, int shares) {
+    const filling *fill = context;
+    const pycoll_channel *channel = &fill->state->mailbox;
+    for (int at = 0; at < fill->exchange->sends; at++) {
+        const pycoll_message *send = &fill->exchange->send[at];
+        char *to = fill->buffer
+                       ? fill->buffer + send->mailbox_offset
+                       : pycoll_pair_buffer(channel, channel->rank, local_rank(fill->self, send)) +
+                             fill->skew;
+        size_t end, begin = pycoll_share_of(bytes_to_fill(fill, send), share, shares, &end);
+        size_t relayed = end < fill->relayed ? end : fill->relayed;
+        if (begin < relayed) {
+            pycoll_relay(fill->state->deferred.to + begin, to + begin, send->data + begin,
+                         relayed - begin);
+            begin = relayed;
+        }
+        pycoll_copy(to + begin, send->data + begin, end - begin);
     }
-    land_deferred(copy);
-    pycoll_copy(buffer + done, data + done, bytes - done);
+}
+
+/* Leave to the filling what it can land of the deferred copy, and land the rest now. */
+static size_t relay_deferred(const round_transport *self, channel_state *state,
+                             const pycoll_message *send, uint32_t skew) {
+    const pycoll_channel *channel = &state->mailbox;
+    deferred_copy *copy = &state->deferred;
+    size_t relayed = send->bytes < copy->bytes ? send->bytes : copy->bytes;
+    if (copy->from != pycoll_pair_buffer(channel, channel->rank, local_rank(self, send)) + skew)
+        relayed = 0;
+    land_deferred(
+        self, &(deferred_copy){copy->to + relayed, copy->from + relayed, copy->bytes - relayed});
+    copy->bytes = 0;
+    return relayed;
 }
 
 static pycoll_delivery copy_in(const round_transport *self, channel_state *state,
@@ -70,27 +110,25 @@ static pycoll_delivery copy_in(const round_transport *self, channel_state *state
                                pycoll_notice *notice) {
     const pycoll_channel *channel = &state->mailbox;
     const pycoll_message *end = exchange->send + exchange->sends;
+    filling fill = {.self = self, .state = state, .exchange = exchange};
     bool fits_notice = true, pairs = may_pair;
     for (const pycoll_message *send = exchange->send; send < end; send++) {
         fits_notice &= send->mailbox_offset + send->bytes <= PYCOLL_INLINE_BYTES;
         pairs &= send->bytes <= channel->pair_bytes - PYCOLL_PAIR_SKEW;
     }
-    if (pairs && !fits_notice) {
+    if (fits_notice || !pairs) {
+        fill.buffer = fits_notice ? notice->data : pycoll_buffer_of(channel, channel->rank);
+    } else {
         /* Copies are quickest between addresses that are aligned alike. */
-        uint32_t skew = notice->skew = (uintptr_t)exchange->send->data % PYCOLL_PAIR_SKEW;
-        for (const pycoll_message *send = exchange->send; send < end; send++)
-            fill_pair_buffer(&state->deferred,
-                             pycoll_pair_buffer(channel, channel->rank, local_rank(self, send)) +
-                                 skew,
-                             send->data, send->bytes);
-        return PYCOLL_PAIRED;
+        fill.skew = notice->skew = (uintptr_t)exchange->send->data % PYCOLL_PAIR_SKEW;
+        if (state->deferred.bytes > 0)
+            fill.relayed = relay_deferred(self, state, exchange->send, fill.skew);
     }
-    char *buffer = fits_notice ? notice->data : pycoll_buffer_of(channel, channel->rank);
+    size_t bytes = 0;
     for (const pycoll_message *send = exchange->send; send < end; send++)
-        if (send == exchange->send || send->mailbox_offset != send[-1].mailbox_offset)
-            pycoll_copy(buffer + send->mailbox_offset, send->data,
-                        send->bytes); /* for all readers */
-    return fits_notice ? PYCOLL_INLINE : PYCOLL_BUFFERED;
+        bytes += bytes_to_fill(&fill, send);
+    pycoll_workers_run(self->node.workers, fill_share, &fill, bytes);
+    return fits_notice ? PYCOLL_INLINE : pairs ? PYCOLL_PAIRED : PYCOLL_BUFFERED;
 }
 
 /* The shared array that an exchange's data is in, if that is worth lending from. */
@@ -155,7 +193,7 @@ static pycoll_status post(pycoll_transport *transport, pycoll_exchange *exchange
         if (exchange->zero_copy && exchange->will_reply && exchange->sends > 0)
             note_exposure(state, exchange);
     }
-    land_deferred(&state->deferred);
+    land_deferred(self, &state->deferred);
     notice->delivery = state->delivery;
     notice->signature = exchange->signature;
     pycoll_channel_post(channel);
@@ -305,7 +343,8 @@ static pycoll_status release(pycoll_transport *transport, pycoll_exchange *excha
 }
 
 static void finish(pycoll_transport *transport, int channel) {
-    land_deferred(&((round_transport *)transport)->channels[channel].deferred);
+    round_transport *self = (round_transport *)transport;
+    land_deferred(self, &self->channels[channel].deferred);
 }
 
 static pycoll_status progress(pycoll_transport *transport) {

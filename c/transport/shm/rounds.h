@@ -2,6 +2,7 @@
 #ifndef PYCOLL_ROUNDS_H
 #define PYCOLL_ROUNDS_H
 
+#include "support/workers.h"
 #include "transport/shm/arrays.h"
 #include "transport/transport.h"
 
@@ -13,6 +14,7 @@ typedef struct {
     const int *members;        /* their ranks in the group */
     const int *local_of;       /* the reverse */
     const pycoll_link *arrays; /* the group's shared arrays, which can be lent */
+    const pycoll_workers *workers;
 } pycoll_node;
 
 size_t pycoll_mailbox_bytes(const pycoll_node *node);
