@@ -161,8 +161,8 @@ lint-c: $(B)/frameworks/test.ok
 	$(LINT)/clang-format --dry-run --Werror $(C_FILES)
 	find c -name '*.c' ! -path 'c/sim/*' | $(TIDY) -isystem $(B)/frameworks/include \
 		-isystem $$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')
-	find c/sim c/transport/mpi/adapter.c -name '*.c' | $(TIDY) -DPYCOLL_MPI_H -DPYCOLL_SIMULATED \
-		-DSMPI_NO_OVERRIDE_MALLOC -isystem $$(pkg-config --variable=includedir simgrid)/smpi
+	find c/sim -name '*.c' | $(TIDY) -DPYCOLL_SIMULATED
+	echo c/transport/mpi/adapter.c | $(TIDY) -DPYCOLL_MPI_H -isystem $(B)/frameworks/include
 
 format: $(B)/frameworks/test.ok
 	$(LINT)/ruff check --fix-only

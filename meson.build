@@ -23,6 +23,7 @@ subdir('c/support')
 subdir('c/kernels')
 subdir('c/topology')
 subdir('c/plan')
+planning_sources = core_sources  # these wait for nothing and copy no data
 subdir('c/transport')
 subdir('c/exec')
 subdir('c/control')
@@ -49,6 +50,7 @@ if get_option('python')
     python = import('python').find_installation(pure: false)
     package_dir = python.get_install_dir() / 'pycoll'
     subdir('c/python')
+    subdir('c/sim')
 
     # pycoll/integrations is a link that lets a checkout be imported as it will be installed.
     install_subdir(
@@ -64,7 +66,7 @@ if get_option('python')
         'c',
         install_dir: package_dir / '_c',
         strip_directory: true,
-        exclude_directories: 'python',
+        exclude_directories: ['python', 'sim'],
         install_tag: 'python-runtime',
     )
 else

@@ -1,7 +1,7 @@
 """Compare the simulator with times that were measured on Fugaku.
 
-The default costs were fitted to the ping-pong times. The recursive-doubling times were not used,
-so they show how far to trust a simulated collective. docs/testbeds.md describes the two files.
+The default costs were fitted to the ping-pong times. The allreduce times were not used, so they
+show how far to trust a simulated collective. docs/testbeds.md describes the two files.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ def report(title: str, measured: dict[int, float], simulated: list[float]) -> No
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds p2p_riken_imb.csv and allreduce_pico.csv")
-    parser.add_argument("--shapes", default="2x2x2,4x4x4", help="8x8x8 takes several minutes more")
+    parser.add_argument("--shapes", default="2x2x2,4x4x4,8x8x8")
     args = parser.parse_args()
     data = args.data
 
@@ -55,6 +55,17 @@ def main() -> None:
         rounds = [[Call(ranks, nbytes)] for nbytes in measured]
         times = Simulation(shape).run(rounds, "recursive_doubling")
         report(f"Recursive doubling on {shape}", measured, [seconds for (seconds,) in times])
+
+        # Bine's best number of interfaces and segment size count, for each size of vector.
+        measured = {}
+        for row in read(data / "allreduce_pico.csv", shape=shape, algorithm="bine_bandwidth_utofu"):
+            if (nbytes := int(row["bytes"])) >= 1 << 20:
+                measured[nbytes] = min(
+                    measured.get(nbytes, math.inf), float(row["median_us"]) / 1e6
+                )
+        rounds = [[Call(ranks, nbytes, dtype="int32")] for nbytes in measured]
+        times = Simulation(shape, transport="utofu").run(rounds, "bine")
+        report(f"Bine over uTofu on {shape}", measured, [seconds for (seconds,) in times])
 
 
 if __name__ == "__main__":

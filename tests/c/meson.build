@@ -16,3 +16,6 @@ foreach name : c_tests
     )
     test(name, program, timeout: 300)
 endforeach
+
+flows_sources = files('../../c/sim/events.c', '../../c/sim/flows.c', 'test_flows.c')
+test('flows', executable('test_flows', flows_sources, dependencies: core_dep, build_by_default: false))

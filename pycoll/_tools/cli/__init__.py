@@ -18,7 +18,7 @@ COMMANDS = {
     "info": "show the MPI library, kernels and topology in use",
     "bench": "time a collective beside the MPI library's own (under mpiexec)",
     "plan": "show the rings, link load and predicted time of a call",
-    "simulate": "run the engine on a simulated network, beside Open MPI's and MPICH's algorithms",
+    "simulate": "run the engine on a simulated network, beside models of other algorithms",
     "tune": "measure this machine and write a profile (under mpiexec)",
     "map": "place a tensor, data and pipeline parallel job on the nodes",
     "job": "write a batch script for Fugaku, Slurm or PBS",

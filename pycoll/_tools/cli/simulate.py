@@ -9,15 +9,17 @@ from typing import Any
 from pycoll._output import format_bytes, format_seconds, format_table
 from pycoll._tools.cli import _common
 from pycoll._tools.cli.settings import add_settings, read_settings
+from pycoll._tools.plan.planner import DTYPES
 from pycoll._tools.simulate import COLLECTIVES, PEERS, Call, Simulation
 from pycoll._tools.text import read_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--bytes", required=True, type=_common.size, help="the size of the whole float32 vector")
+    add("--bytes", required=True, type=_common.size, help="the size of the whole vector")
     add("--collective", choices=COLLECTIVES, default="allreduce")
     add("--calls", type=_common.positive_int, default=1, metavar="N", help="start N calls together")
+    add("--dtype", choices=DTYPES, default="float32", metavar="DTYPE", help="default: float32")
     add("--network-only", action="store_true", help="charge the links alone")
     add("--ranks", type=_common.positive_int, help="default: one on each node")
     add("--groups", metavar="FILE", help="run in several groups at once: one's ranks on each line")
@@ -25,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--peers",
         default="ompi,mpich",
         metavar="NAMES",
-        help="all, none, or some of ompi, mpich and, for allreduce, ring, rabenseifner and "
+        help="all, none, or some of ompi, mpich and, for allreduce, bine, ring, rabenseifner and "
         "recursive_doubling (default: ompi,mpich)",
     )
     add_settings(parser, "simulate")
@@ -33,12 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    vars(args).update(read_settings(args, "simulate"))
-    simulation = Simulation(
-        args.topology, ranks=args.ranks, network_only=args.network_only, profile=args.profile
-    )
+    settings = read_settings(args, "simulate")
+    vars(args).update(settings)
+    simulation = Simulation(ranks=args.ranks, network_only=args.network_only, **settings)
     groups = _read_groups(args.groups) if args.groups else [list(range(simulation.ranks))]
-    calls = [Call(ranks, args.bytes, args.collective, args.calls) for ranks in groups]
+    calls = [Call(ranks, args.bytes, args.collective, args.dtype, args.calls) for ranks in groups]
     shorthands = {"all": PEERS[args.collective], "none": ()}
     peers = shorthands.get(args.peers, [name.strip() for name in args.peers.split(",")])
     contenders = list(dict.fromkeys(["pycoll", *peers]))
@@ -59,6 +60,7 @@ def run(args: argparse.Namespace) -> int:
         "collective": args.collective,
         "algorithm": args.algorithm,
         "bytes": max(call.moved_bytes for call in calls),
+        "dtype": args.dtype,
         "calls": args.calls,
         "network_only": args.network_only,
         "profile": args.profile,

@@ -1,0 +1,106 @@
+/* Inputs are small whole numbers, whose sums are exact in any order and in the call's dtype. */
+#include "sim/calls.h"
+
+#include "sim/events.h"
+
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+size_t sim_in_count(const sim_call *call) {
+    pycoll_collective kind = call->call.collective;
+    bool has_parts = kind == PYCOLL_REDUCE_SCATTER || kind == PYCOLL_ALLTOALL;
+    return call->call.count * (size_t)(has_parts ? call->size : 1);
+}
+
+size_t sim_out_count(const sim_call *call) {
+    pycoll_collective kind = call->call.collective;
+    bool has_parts = kind == PYCOLL_ALLGATHER || kind == PYCOLL_ALLTOALL;
+    return call->call.count * (size_t)(has_parts ? call->size : 1);
+}
+
+/* An input is 1 + rank % by_rank + index % by_index, or 0 unless `stride` divides rank + index. */
+typedef struct {
+    size_t stride, by_rank, by_index, first_index;
+} pattern;
+
+/* The narrowest types count only to 127, so there at most 12 ranks add up to 10 each. */
+static pattern pattern_of(const sim_call *call) {
+    size_t first = (size_t)call->number;
+    if (pycoll_call_reduces(&call->call) && pycoll_dtype_bytes(call->call.dtype) <= 2)
+        return (pattern){((size_t)call->size + 11) / 12, 4, 7, first};
+    return (pattern){1, 61, 67, first};
+}
+
+static unsigned input(pattern by, size_t rank, size_t index) {
+    index += by.first_index;
+    return (rank + index) % by.stride ? 0 : (unsigned)(1 + rank % by.by_rank + index % by.by_index);
+}
+
+static void store(void *to, pycoll_dtype dtype, unsigned number) {
+    union {
+        uint8_t u8;
+        uint16_t u16;
+        uint32_t u32;
+        uint64_t u64;
+        float f32[2];
+        double f64[2];
+    } element;
+    size_t bytes = pycoll_dtype_bytes(dtype);
+    element.f32[0] = element.f32[1] = (float)number;
+    if (dtype == PYCOLL_BFLOAT16)
+        element.u16 = (uint16_t)(element.u32 >> 16);
+    else if (dtype == PYCOLL_FLOAT16) /* its exponent's bias is less by 112 */
+        element.u16 = number ? (uint16_t)((element.u32 >> 13) - (112 << 10)) : 0;
+    else if (dtype == PYCOLL_FLOAT64 || dtype == PYCOLL_COMPLEX128)
+        element.f64[0] = element.f64[1] = number;
+    else if (bytes == 1)
+        element.u8 = dtype == PYCOLL_BOOL ? number > 0 : (uint8_t)number;
+    else if (bytes == 2)
+        element.u16 = (uint16_t)number;
+    else if (dtype == PYCOLL_INT32 || dtype == PYCOLL_UINT32)
+        element.u32 = number;
+    else if (dtype == PYCOLL_INT64 || dtype == PYCOLL_UINT64)
+        element.u64 = number;
+    memcpy(to, &element, bytes);
+}
+
+/* Write `count` elements from `first` on of the sum of `ranks` ranks' inputs, from `rank` on. */
+static void write_sums(const sim_call *call, char *to, size_t rank, size_t ranks, size_t first,
+                       size_t count) {
+    pattern by = pattern_of(call);
+    size_t bytes = pycoll_dtype_bytes(call->call.dtype), period = by.stride * by.by_index;
+    for (size_t at = 0; at < count && at < period; at++) {
+        unsigned sum = 0;
+        for (size_t each = rank; each < rank + ranks; each++)
+            sum += input(by, each, first + at);
+        store(to + at * bytes, call->call.dtype, sum);
+    }
+    for (size_t done = period; done < count; done *= 2)
+        memcpy(to + done * bytes, to, (count - done < done ? count - done : done) * bytes);
+}
+
+void sim_fill(const sim_call *call) {
+    pycoll_collective kind = call->call.collective;
+    bool sends_out = kind == PYCOLL_BROADCAST || kind == PYCOLL_SEND;
+    memset(call->out, 0xff, sim_out_count(call) * pycoll_dtype_bytes(call->call.dtype));
+    write_sums(call, sends_out ? call->out : call->in, (size_t)call->rank, 1, 0,
+               sim_in_count(call));
+}
+
+void sim_check(const sim_call *call) {
+    pycoll_collective kind = call->call.collective;
+    size_t count = call->call.count, part_bytes = pycoll_call_bytes(&call->call);
+    bool scatters = kind == PYCOLL_REDUCE_SCATTER || kind == PYCOLL_ALLTOALL;
+    size_t terms = pycoll_call_reduces(&call->call) ? (size_t)call->size : 1;
+    if (kind == PYCOLL_REDUCE && call->rank != 0)
+        return;
+
+    char *expected = sim_new(part_bytes, 1);
+    for (size_t part = 0; part < sim_out_count(call) / count; part++) {
+        write_sums(call, expected, part, terms, scatters ? (size_t)call->rank * count : 0, count);
+        if (memcmp(call->out + part * part_bytes, expected, part_bytes) != 0)
+            sim_fail("rank %d's result is wrong.", call->rank);
+    }
+    free(expected);
+}

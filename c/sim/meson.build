@@ -1,0 +1,43 @@
+# The program behind `pycoll simulate`. The engine is compiled again, to call platform.c, which also
+# replaces some of its files. The rest comes from `core`.
+replaced = ['remote.c', 'segment.c']
+simulated_sources = []
+foreach source : core_sources
+    if source not in planning_sources and fs.name(source) not in replaced
+        simulated_sources += source
+    endif
+endforeach
+
+charged_kernels = []
+foreach kernel : ['pycoll_reduce', 'pycoll_reduce_to_all', 'pycoll_relay']
+    charged_kernels += f'-Wl,--wrap=@kernel@'
+endforeach
+
+executable(
+    '_simulator',
+    simulated_sources,
+    files(
+        'actors.c',
+        'calls.c',
+        'cores.c',
+        'events.c',
+        'flows.c',
+        'job.c',
+        'links.c',
+        'main.c',
+        'memory.c',
+        'messages.c',
+        'peers/bine.c',
+        'peers/classic.c',
+        'peers/steps.c',
+        'platform.c',
+        'script.c',
+    ),
+    c_args: '-DPYCOLL_SIMULATED',
+    link_args: charged_kernels,
+    dependencies: core_dep,
+    override_options: ['optimization=2'],
+    install: true,
+    install_dir: package_dir,
+    install_tag: 'python-runtime',
+)
