@@ -34,8 +34,8 @@ _starts = itertools.count()
 def start(**given: Any) -> None:
     """Run torch's default group on pycoll, and set the variables that torchrun would.
 
-    Collective. The settings are topology, algorithm, timeout, profile and aggregators. If pycoll
-    runs already, its process groups take on those that differ. Aggregator ranks do not return.
+    Collective. If pycoll runs already, its process groups take on the settings that differ.
+    Aggregator ranks do not return.
     """
     settings = Settings.parse(given)
     if not dist.is_initialized():

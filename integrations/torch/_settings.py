@@ -20,6 +20,9 @@ class Settings:
     timeout: float | None = None
     profile: str | None = None
     aggregators: int | None = None
+    threads: int | None = None
+    transport: str | None = None
+    sums: str | None = None
 
     @classmethod
     def parse(cls, given: object) -> Settings:
@@ -50,6 +53,9 @@ _EXPECTED = {
     "timeout": "a positive number of seconds",
     "profile": "the path of a machine profile",
     "aggregators": "a whole number of ranks, 0 or more",
+    "threads": "a whole number of cores, 1 or more",
+    "transport": "'auto', 'mpi' or 'utofu'",
+    "sums": "'accurate', 'narrow' or 'reproducible'",
 }
 
 
@@ -62,8 +68,8 @@ def _checked(key: str, value: object) -> Any:
         value = os.fspath(value)
     if key == "timeout":
         valid = isinstance(value, (int, float)) and value > 0
-    elif key == "aggregators":
-        valid = isinstance(value, int) and value >= 0
+    elif key in ("aggregators", "threads"):
+        valid = isinstance(value, int) and value >= (1 if key == "threads" else 0)
     else:
         valid = isinstance(value, (str, pycoll.Topology) if key == "topology" else str)
     if value is not None and (isinstance(value, bool) or not valid):
