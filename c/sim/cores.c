@@ -26,24 +26,40 @@ static void count_cores(sim_domain *domain, int busy) {
 static void finish(void *context) {
     void **actor_and_domain = context;
     sim_domain *domain = actor_and_domain[1];
-    count_cores(domain, domain->cores.count);
+    count_cores(domain, domain->cores.streams);
     sim_resume(actor_and_domain[0]);
 }
 
-void sim_work(double traffic_bytes, double alone_s) {
-    if (traffic_bytes < LEAST_SHARED_BYTES) {
-        sim_spend(alone_s);
+void sim_work_together(int cores, sim_tally work) {
+    if (work.traffic_bytes < LEAST_SHARED_BYTES) {
+        sim_spend(work.alone_s);
         return;
     }
     sim_domain *domain = sim_own_rank()->domain;
-    sim_flow flow = {.most_per_s = traffic_bytes / alone_s,
+    sim_flow flow = {.most_per_s = work.traffic_bytes / cores / work.alone_s,
+                     .twins = cores - 1,
                      .path = (sim_resource *[]){&domain->cores, &domain->memory},
                      .length = 2,
                      .done = finish,
                      .context = (void *[]){sim_self(), domain}};
-    count_cores(domain, domain->cores.count + 1);
-    sim_flow_start(&flow, traffic_bytes);
+    count_cores(domain, domain->cores.streams + cores);
+    sim_flow_start(&flow, work.traffic_bytes / cores);
     sim_suspend();
+}
+
+static sim_tally *open_tally;
+
+void sim_keep_tally(sim_tally *tally) {
+    open_tally = tally;
+}
+
+void sim_work(double traffic_bytes, double alone_s) {
+    if (open_tally) {
+        open_tally->traffic_bytes += traffic_bytes;
+        open_tally->alone_s += alone_s;
+    } else {
+        sim_work_together(1, (sim_tally){traffic_bytes, alone_s});
+    }
 }
 
 double sim_copy_bytes_per_s(const void *to, const void *from) {

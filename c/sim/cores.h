@@ -8,6 +8,16 @@
 /* Keep this core busy with `traffic_bytes`, which would take it `alone_s` on an idle node. */
 void sim_work(double traffic_bytes, double alone_s);
 
+typedef struct {
+    double traffic_bytes, alone_s;
+} sim_tally;
+
+/* Until this is called with NULL, sim_work() takes no time and adds to `tally`. */
+void sim_keep_tally(sim_tally *tally);
+
+/* Keep `cores` busy with the traffic of them all. `alone_s` is the slowest one's. */
+void sim_work_together(int cores, sim_tally work);
+
 /* Charge a copy, and make it. */
 void sim_copy(void *to, const void *from, size_t bytes, double bytes_per_s);
 

@@ -44,7 +44,7 @@ static double limit(const sim_flow *flow, const sim_resource *ignored) {
 static void set_rate(sim_flow *flow, double rate) {
     double bytes = flow->bytes - flow->rate * (sim_now() - flow->since_s);
     for (int at = 0; at < flow->length; at++) {
-        flow->path[at]->load += rate - flow->rate;
+        flow->path[at]->load += (rate - flow->rate) * (1 + flow->twins);
         review(flow->path[at]);
     }
     flow->bytes = bytes > 0 ? bytes : 0;
@@ -57,14 +57,15 @@ static void set_rate(sim_flow *flow, double rate) {
 /* Flows whose limits are below an equal share take those, and the others share what is left. */
 static double fair_level(const sim_resource *resource, const double *limits) {
     double level = 0;
-    for (int held = resource->count + 1;;) {
+    for (int held = resource->streams + 1;;) {
         double left = resource->bytes_per_s;
         int still_held = 0;
         for (int at = 0; at < resource->count; at++) {
+            int streams = 1 + resource->flows[at]->twins;
             if (limits[at] <= level * ROUNDING)
-                left -= limits[at];
+                left -= limits[at] * streams;
             else
-                still_held++;
+                still_held += streams;
         }
         if (still_held == 0)
             return 0;
@@ -113,6 +114,7 @@ static void end(void *context) {
         while (resource->flows[place] != flow)
             place++;
         resource->flows[place] = resource->flows[--resource->count];
+        resource->streams -= 1 + flow->twins;
         if (resource->count == 0)
             resource->load = 0; /* forget the rounding errors */
     }
@@ -128,6 +130,7 @@ void sim_flow_start(sim_flow *flow, double bytes) {
                 sim_resize(resource->flows, (size_t)resource->room, sizeof(sim_flow *));
         }
         resource->flows[resource->count++] = flow;
+        resource->streams += 1 + flow->twins;
     }
     flow->end = (sim_event){.fire = end, .context = flow};
     flow->rate = 0;

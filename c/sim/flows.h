@@ -15,12 +15,14 @@ typedef struct sim_resource {
     double level; /* if it is full, the rate of the flows that it holds back; else 0 */
     sim_flow **flows;
     int count, room;
+    int streams; /* its flows and their twins */
     bool stale;
     struct sim_resource *next_stale;
 } sim_resource;
 
 struct sim_flow {
     double most_per_s;
+    int twins; /* it stands for this many more flows just like it */
     sim_resource **path;
     int length;
     void (*done)(void *context);
@@ -30,7 +32,7 @@ struct sim_flow {
     sim_event end;
 };
 
-/* The caller fills in the first five fields, and keeps the flow and its path until `done`. */
+/* The caller fills in the first six fields, and keeps the flow and its path until `done`. */
 void sim_flow_start(sim_flow *flow, double bytes);
 
 #endif

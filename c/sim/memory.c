@@ -23,7 +23,7 @@ static bool is_timing;
 
 /* Addresses alone: a page takes memory only once it is touched. */
 static region reserve(size_t bytes) {
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    int flags = MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE;
     void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
     if (start == MAP_FAILED)
         sim_fail("cannot reserve %zu bytes of addresses. Simulate fewer ranks or bytes, or raise "

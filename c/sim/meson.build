@@ -1,7 +1,7 @@
-# The program behind `pycoll simulate`. The engine is compiled again, to call platform.c, which also
-# replaces some of its files. The rest comes from `core`.
+# The program behind `pycoll simulate`. The engine is compiled again, to call platform.c. That and workers.c
+# replace some of its files. The rest comes from `core`.
 replaced = ['remote.c', 'segment.c']
-simulated_sources = []
+simulated_sources = files('../support/workers.c')
 foreach source : core_sources
     if source not in planning_sources and fs.name(source) not in replaced
         simulated_sources += source
@@ -32,6 +32,7 @@ executable(
         'peers/steps.c',
         'platform.c',
         'script.c',
+        'workers.c',
     ),
     c_args: '-DPYCOLL_SIMULATED',
     link_args: charged_kernels,

@@ -39,6 +39,19 @@ typedef struct {
     int threads; /* the caller included */
 } pycoll_workers;
 
+/* A worker stays awake this long after a task, which bridges the gaps between steps. */
+#define PYCOLL_LINGER_S 200e-6
+
+/* A lone task that is short is over before a sleeper could help. */
+static inline bool pycoll_pays_to_wake(size_t bytes, double idle_s) {
+    return bytes >= 256 << 10 || idle_s < PYCOLL_LINGER_S;
+}
+
+static inline int pycoll_shares_for(const pycoll_workers *workers, size_t bytes) {
+    size_t worthwhile = bytes / PYCOLL_LEAST_SHARE_BYTES;
+    return worthwhile < (size_t)workers->threads ? (int)worthwhile : workers->threads;
+}
+
 void pycoll_workers_share(const pycoll_workers *workers, pycoll_task *task, const void *context,
                           size_t bytes);
 

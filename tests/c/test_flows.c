@@ -40,6 +40,7 @@ static void make_trial(void) {
     for (subject *each = subjects; each < subjects + FLOWS; each++) {
         int first = below(RESOURCES), stride = 1 + below(3);
         *each = (subject){.flow = {.most_per_s = 0.5 * (1 + below(4)),
+                                   .twins = below(3),
                                    .path = each->path,
                                    .length = 1 + below(LONGEST_PATH),
                                    .done = finish,
@@ -62,7 +63,7 @@ static void solve(double now_s) {
     for (subject *each = subjects; each < subjects + FLOWS; each++) {
         each->rate = each->start_s <= now_s && each->left > 0 ? -1 : 0;
         for (int at = 0; each->rate < 0 && at < each->flow.length; at++)
-            users[each->path[at] - resources]++;
+            users[each->path[at] - resources] += 1 + each->flow.twins;
     }
     for (;;) {
         subject *slowest = NULL;
@@ -79,8 +80,8 @@ static void solve(double now_s) {
             return;
         slowest->rate = least;
         for (int at = 0; at < slowest->flow.length; at++) {
-            spare[slowest->path[at] - resources] -= least;
-            users[slowest->path[at] - resources]--;
+            spare[slowest->path[at] - resources] -= least * (1 + slowest->flow.twins);
+            users[slowest->path[at] - resources] -= 1 + slowest->flow.twins;
         }
     }
 }

@@ -115,6 +115,14 @@ def test_everyone_pays_for_a_copy(contender):
     assert seconds == pytest.approx(64 * MIB / 28e9, rel=0.02)
 
 
+def test_workers_share_a_copy_and_cost_their_waking(profile):
+    def copy_s(nbytes, **options):
+        return simulate("1", [Call([0], nbytes, "allgather")], **options)[0]
+
+    assert 2 * 64 * MIB / copy_s(64 * MIB, threads=2) == pytest.approx(91e9, rel=0.1)
+    assert copy_s(MIB, threads=4, profile=profile(wake_s=1)) == pytest.approx(3, rel=0.01)
+
+
 @pytest.mark.parametrize(("cores", "measured"), [(2, 91e9), (3, 117e9), (4, 132e9), (6, 144e9)])
 def test_the_cores_of_a_domain_get_their_measured_bandwidth(cores, measured, profile):
     copies = [Call([rank], 64 * MIB) for rank in range(cores)]
