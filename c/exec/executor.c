@@ -34,12 +34,25 @@ pycoll_executor *pycoll_executor_create(const pycoll_workplace *workplace) {
     return executor;
 }
 
+/* Swap the scratch space for one of `bytes`, or for none. */
+static void replace_scratch(pycoll_executor *executor, size_t bytes) {
+    pycoll_heap *heap = executor->workplace.heap;
+    if (heap)
+        heap->release(heap, executor->scratch, executor->scratch_bytes);
+    else
+        pycoll_scratch_free(executor->scratch);
+    executor->scratch = bytes == 0 ? NULL
+                        : heap     ? heap->allocate(heap, bytes)
+                                   : pycoll_scratch_alloc(bytes);
+    executor->scratch_bytes = executor->scratch ? bytes : 0;
+}
+
 void pycoll_executor_free(pycoll_executor *executor) {
     if (!executor)
         return;
     for (int index = 0; index < executor->slots; index++)
         free(executor->slot[index]);
-    pycoll_scratch_free(executor->scratch);
+    replace_scratch(executor, 0);
     free(executor);
 }
 
@@ -74,11 +87,8 @@ static bool divide_scratch(pycoll_executor *executor, int slots, size_t each_byt
         (size_t)executor->slots * executor->stride <= executor->scratch_bytes)
         return true;
     size_t bytes = (size_t)slots * each_bytes + SCRATCH_ALIGNMENT;
-    if (bytes > executor->scratch_bytes) {
-        pycoll_scratch_free(executor->scratch);
-        executor->scratch = pycoll_scratch_alloc(bytes);
-        executor->scratch_bytes = executor->scratch ? bytes : 0;
-    }
+    if (bytes > executor->scratch_bytes)
+        replace_scratch(executor, bytes);
     size_t share = executor->scratch_bytes / (size_t)executor->slots;
     share -= share % SCRATCH_ALIGNMENT;
     executor->stride = share > each_bytes ? share : each_bytes;

@@ -4,6 +4,7 @@
 #include "group/bootstrap.h"
 #include "group/failure.h"
 #include "group/lifetime.h"
+#include "group/network.h"
 #include "group/progress.h"
 #include "group/settings.h"
 #include "group/sharing.h"
@@ -244,6 +245,8 @@ static pycoll_status embed(making *job) {
         settings->machine.mpi_sizes = 0;
     group->workers = (pycoll_workers){&group->facts.engine->pool, settings->threads};
     group->facts.algorithm = settings->algorithm;
+    group->facts.transport = settings->transport;
+    group->facts.profile = settings->machine;
     group->one_hop =
         (pycoll_setup){.embedding = group->embedding, .machine = settings->machine, .strict = true};
     group->facts.setup = group->one_hop;
@@ -265,6 +268,8 @@ static pycoll_status build(making *job) {
     status = pycoll_bootstrap_agree(group, job->everyone, &first, sizeof first, keep_first_failure);
     if (status == PYCOLL_OK)
         status = report(job, &first);
+    if (status == PYCOLL_OK)
+        status = pycoll_choose_network(group);
     if (status != PYCOLL_OK)
         return status;
 
@@ -311,7 +316,7 @@ pycoll_status pycoll_group_make(pycoll_engine *engine, pycoll_wire *wire,
     }
     pycoll_topology_free(job.settings.parsed);
     if (status == PYCOLL_OK) {
-        wire->established = true;
+        group->wire->established = true;
         group->facts.mpi_comm = wire->mpi_comm;
         *made = group;
     } else if (pycoll_has_failed(group) || !pycoll_link_is_alone(&group->outbox)) {

@@ -3,10 +3,12 @@
 #include "group/lifetime.h"
 #include "group/lock.h"
 #include "group/log.h"
+#include "group/network.h"
 #include "group/progress.h"
 #include "group/queue.h"
 #include "group/waiting.h"
 #include "support/platform.h"
+#include "transport/utofu/utofu.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -139,6 +141,7 @@ void pycoll_engine_close(pycoll_engine *engine, const char *how) {
         shut(group);
     engine->is_shut = true;
     pycoll_worker_pool_stop(&engine->pool);
+    pycoll_leave_network(engine, FAREWELL_S);
     pycoll_end_log(engine);
 }
 
@@ -146,6 +149,8 @@ void pycoll_engine_destroy(pycoll_engine *engine) {
     /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): a destroyed group has left the list. */
     for (pycoll_group *group; (group = next_group(engine, NULL));)
         pycoll_group_destroy(group);
+    if (engine->utofu)
+        pycoll_utofu_free(engine->utofu);
     pthread_cond_destroy(&engine->thread.work_to_do);
     pthread_mutex_destroy(&engine->lock);
     free(engine);

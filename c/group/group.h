@@ -39,12 +39,16 @@ pycoll_status pycoll_group_make(pycoll_engine *engine, pycoll_wire *wire,
                                 const pycoll_blueprint *blueprint, pycoll_group **made);
 void pycoll_group_decline(pycoll_engine *engine, pycoll_wire *wire, const char *did);
 
+typedef enum { PYCOLL_OVER_EITHER, PYCOLL_OVER_MPI, PYCOLL_OVER_UTOFU } pycoll_transport_setting;
+
 /* What never changes, and so needs no lock. */
 typedef struct {
     pycoll_engine *engine;
     int rank;
     uintptr_t mpi_comm;
     pycoll_algorithm algorithm; /* for the calls that leave it open */
+    pycoll_transport_setting transport;
+    pycoll_machine profile; /* the setup has the figures of the transport that was chosen */
     pycoll_topology *topology;
     pycoll_setup setup;
 } pycoll_group_facts;

@@ -40,6 +40,7 @@ pycoll_status pycoll_group_equip(pycoll_group *group) {
     pycoll_workplace workplace = {.network = group->network,
                                   .node = group->node,
                                   .workers = &group->workers,
+                                  .heap = group->wire->heap,
                                   .step_capacity = pycoll_step_capacity(&group->facts.setup),
                                   .core_is_shared = &group->facts.engine->core_is_shared};
     group->agreements = group->network ? pycoll_executor_create(&workplace) : NULL;

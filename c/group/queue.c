@@ -64,6 +64,21 @@ pycoll_status pycoll_enqueue_announced(pycoll_group *group, int64_t sequence,
     return PYCOLL_OK;
 }
 
+/* Tell the wire that a call's buffers are about to be used, or no longer are. */
+static void show_buffers(const pycoll_request *request, bool in_use) {
+    pycoll_wire *wire = request->group->wire;
+    const pycoll_arguments *arguments = &request->arguments;
+    __typeof__(wire->ops->expose) show = in_use ? wire->ops->expose : wire->ops->withdraw;
+    if (!show)
+        return;
+    bool only_sends =
+        arguments->call.collective == PYCOLL_BROADCAST && arguments->call.root == wire->rank;
+    if (arguments->in)
+        show(wire, arguments->in, pycoll_request_bytes(request, PYCOLL_IN), false);
+    if (arguments->out)
+        show(wire, arguments->out, pycoll_request_bytes(request, PYCOLL_OUT), !only_sends);
+}
+
 /* ---- Starting ---- */
 
 static bool runs_alone(const pycoll_request *request) {
@@ -103,6 +118,7 @@ static pycoll_status start_what_can_start(pycoll_group *group, bool *moved) {
         running->request = request;
         status = pycoll_launch(group, running);
         if (status == PYCOLL_OK) {
+            show_buffers(request, true);
             queue->count++;
             queue->waiting = queue->waiting->next;
             *moved = true;
@@ -127,6 +143,7 @@ static pycoll_status finish_oldest(pycoll_group *group) {
     pycoll_running *running = running_at(queue, 0);
     pycoll_request *request = running->request;
     pycoll_status status = PYCOLL_OK;
+    show_buffers(request, false);
     free(running->memory);
     running->memory = NULL;
     /* Calls that come one at a time all use the first entry, which stays in the cache. */
@@ -203,7 +220,8 @@ void pycoll_queue_abort(pycoll_group *group) {
         pycoll_executor_abort(group->agreements);
         pycoll_executor_abort(group->executor);
     }
-    queue->count = 0;
+    for (; queue->count > 0; queue->count--)
+        show_buffers(running_at(queue, queue->count - 1)->request, false);
     queue->waiting = &queue->requests;
     if (pycoll_oldest(group))
         pycoll_remember(group, pycoll_oldest(group));

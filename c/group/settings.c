@@ -51,6 +51,18 @@ static bool read_threads(const char *text, pycoll_settings *settings) {
     return settings->threads > 0 ? is_word(end, "") : is_word(text, "auto");
 }
 
+static const char *const transports[] = {"auto", "mpi", "utofu"};
+
+static bool read_transport(const char *text, pycoll_settings *settings) {
+    for (pycoll_transport_setting each = PYCOLL_OVER_EITHER; each <= PYCOLL_OVER_UTOFU; each++) {
+        if (is_word(text, transports[each])) {
+            settings->transport = each;
+            return true;
+        }
+    }
+    return false;
+}
+
 typedef struct {
     const char *name, *variable;
     bool (*read)(const char *text, pycoll_settings *settings);
@@ -65,6 +77,7 @@ static const text_setting text_settings[] = {
     [ALGORITHM] = {"algorithm", "PYCOLL_ALGORITHM", read_algorithm,
                    "Use auto, ring, torus, swing or mpi."},
     {"threads", "PYCOLL_THREADS", read_threads, "Give a whole number from 1 to 64, or auto."},
+    {"transport", "PYCOLL_TRANSPORT", read_transport, "Use auto, mpi or utofu."},
 };
 
 enum { TEXT_SETTINGS = sizeof text_settings / sizeof *text_settings };
@@ -133,7 +146,8 @@ static pycoll_status read_variables(pycoll_engine *engine, const pycoll_blueprin
 
 static void inherit(const pycoll_group *parent, pycoll_settings *settings) {
     settings->topology = parent->facts.topology;
-    settings->machine = parent->facts.setup.machine;
+    settings->machine = parent->facts.profile;
+    settings->transport = parent->facts.transport;
     settings->timeout_s = parent->roster.timeout_s;
     settings->chunk_bytes = parent->facts.setup.chunk_bytes;
     settings->algorithm = parent->facts.algorithm;
@@ -212,6 +226,7 @@ void pycoll_list_settings(const pycoll_settings *settings,
          (unsigned)settings->topology_hash);
     list(lines++, machine, "a profile with fingerprint %08x", (unsigned)machine);
     list(lines++, 0, "algorithm=%s", pycoll_algorithm_name(settings->algorithm));
+    list(lines++, 0, "transport=%s", transports[settings->transport]);
     list(lines++, 0, "timeout_s=%g", settings->timeout_s);
     list(lines++, 0, "chunk_bytes=%zu", settings->chunk_bytes);
     list(lines++, 0, "strict=%s", settings->strict ? "True" : "False");

@@ -2,7 +2,7 @@
 #ifndef PYCOLL_SETTINGS_H
 #define PYCOLL_SETTINGS_H
 
-#include "group/arguments.h"
+#include "group/group.h"
 
 typedef struct {
     const pycoll_topology *topology; /* NULL if none was given */
@@ -14,6 +14,7 @@ typedef struct {
     double timeout_s;
     size_t chunk_bytes;
     pycoll_algorithm algorithm;
+    pycoll_transport_setting transport;
     bool strict;
     int aggregators;
     int threads; /* this rank's own affair, so never compared */
@@ -29,7 +30,7 @@ typedef struct {
     char text[80];
 } pycoll_setting_line;
 
-enum { PYCOLL_COMPARED_SETTINGS = 7 };
+enum { PYCOLL_COMPARED_SETTINGS = 8 };
 
 void pycoll_list_settings(const pycoll_settings *settings,
                           pycoll_setting_line lines[PYCOLL_COMPARED_SETTINGS]);

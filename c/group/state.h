@@ -151,8 +151,9 @@ struct pycoll_engine {
     bool is_ending;
     bool is_shut; /* it has ended, so MPI may be gone */
     char how_ended[PYCOLL_REASON_BYTES];
-    bool warned_of_sharing, warned_of_variable;
-    struct pycoll_log *log; /* NULL unless PYCOLL_LOG asks for one */
+    bool warned_of_sharing, warned_of_utofu, warned_of_variable;
+    struct pycoll_utofu *utofu; /* NULL until a group has asked for it */
+    struct pycoll_log *log;     /* NULL unless PYCOLL_LOG asks for one */
 };
 
 static inline pycoll_group *pycoll_group_at(const pycoll_link *link) {

@@ -45,6 +45,17 @@ void pycoll_machine_ethernet(pycoll_machine *machine) {
     machine->eager_bytes = machine->chunk_bytes = 63 << 10;
 }
 
+/* A short message is one Put, and is copied at both ends. A long one first waits for a grant, which
+ * is another Put. What was tuned with MPI's messages says nothing of these. */
+void pycoll_machine_over_utofu(pycoll_machine *machine) {
+    machine->over_utofu = 1;
+    machine->latency_s = machine->rendezvous_s = machine->put_latency_s;
+    machine->message_s = machine->rendezvous_core_s = machine->put_s;
+    machine->eager_bytes = 16 << 10;
+    machine->eager_bytes_per_s = machine->copy_bytes_per_s / 2;
+    machine->chunk_bytes = machine->tuned_ranks = 0;
+}
+
 bool pycoll_only_has_tcp(void) {
     /* Tofu; InfiniBand, RoCE, Omni-Path and EFA; Slingshot; Aries. */
     static const char *const devices[] = {"/proc/tofu", "/sys/class/infiniband/*",

@@ -25,8 +25,10 @@ typedef struct {
     double put_latency_s;      /* uTofu: an empty put to a neighbour, from posting to notice */
     double put_s;              /* the part of that which occupies the two cores */
     double register_s;         /* registering and releasing one buffer on one interface */
-    double background_share;   /* of a core, that a call between nodes takes from a computation */
+    double utofu_speedup;    /* over MPI, if uTofu has passed its checks on this machine; else 0 */
+    double background_share; /* of a core, that a call between nodes takes from a computation */
     size_t eager_bytes;
+    size_t over_utofu;  /* 1 if the figures of messages are those of uTofu */
     size_t chunk_bytes; /* the best message size for a pipeline; 0 if not measured */
 
     /* Where measurement overrules the model. For a group of `tuned_ranks` on `tuned_nodes`, bit k
@@ -42,6 +44,9 @@ void pycoll_machine_fugaku(pycoll_machine *machine);
 
 /* Round figures for TCP over 10 Gbit/s Ethernet: the default where nothing faster is fitted. */
 void pycoll_machine_ethernet(pycoll_machine *machine);
+
+/* Replace the figures of MPI's messages with those of the uTofu transport. */
+void pycoll_machine_over_utofu(pycoll_machine *machine);
 
 /* Whether this node lacks every kind of RDMA device, so that MPI can only use TCP. */
 bool pycoll_only_has_tcp(void);

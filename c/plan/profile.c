@@ -40,6 +40,7 @@ static const key keys[] = {
     {FIELD(put_latency_s), REAL, 0, 10},
     {FIELD(put_s), REAL, 0, 10},
     {FIELD(register_s), REAL, 0, 10},
+    {FIELD(utofu_speedup), REAL, 0, 1e6},
     {FIELD(background_share), REAL, 0, 0.9},
     {FIELD(eager_bytes), WHOLE, 0, 1 << 30},
     {FIELD(chunk_bytes), WHOLE, 0, 1 << 30},

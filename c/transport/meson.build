@@ -10,6 +10,12 @@ core_sources += files(
     'shm/remote.c',
     'shm/rounds.c',
     'shm/segment.c',
+    'utofu/library.c',
+    'utofu/memory.c',
+    'utofu/peer.c',
+    'utofu/port.c',
+    'utofu/records.c',
+    'utofu/wire.c',
 )
 
 # The adapter once more, for the MPI libraries whose handles are integers.

@@ -37,6 +37,12 @@ static inline void pycoll_ticket_count_down(pycoll_ticket *ticket) {
     }
 }
 
+/* Memory that a network reaches without registering it again. It outlives the wires. */
+typedef struct pycoll_heap {
+    void *(*allocate)(struct pycoll_heap *heap, size_t bytes);
+    void (*release)(struct pycoll_heap *heap, void *data, size_t bytes); /* `data` may be NULL */
+} pycoll_heap;
+
 typedef struct pycoll_wire pycoll_wire;
 
 typedef struct {
@@ -58,6 +64,9 @@ typedef struct {
     /* Optional: the network library's own allreduce. `in` and `out` are apart. */
     pycoll_status (*allreduce)(pycoll_wire *wire, const void *in, void *out, size_t count,
                                pycoll_dtype dtype, pycoll_op op, pycoll_ticket *ticket);
+    /* Optional: a call's messages are about to use this buffer, or have finished with it. */
+    void (*expose)(pycoll_wire *wire, const void *data, size_t bytes, bool writable);
+    void (*withdraw)(pycoll_wire *wire, const void *data, size_t bytes, bool writable);
 } pycoll_wire_ops;
 
 struct pycoll_wire {
@@ -68,7 +77,8 @@ struct pycoll_wire {
     /* Pending until the wire is private. Only the inbox works before that, through the program's
      * own communicator, so it is only for a job that has already failed. */
     pycoll_ticket opening;
-    bool established; /* the making of the group is over, so that communicator is out of bounds */
+    bool established;  /* the making of the group is over, so that communicator is out of bounds */
+    pycoll_heap *heap; /* for scratch space; NULL if any memory will do */
 };
 
 #endif

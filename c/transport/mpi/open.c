@@ -132,9 +132,9 @@ static pycoll_status allreduce(pycoll_wire *wire, const void *in, void *out, siz
 }
 
 static const pycoll_wire_ops own_ops = {send,       receive,    probe,  progress,
-                                        abort_wire, close_wire, locate, allreduce};
+                                        abort_wire, close_wire, locate, .allreduce = allreduce};
 static const pycoll_wire_ops shared_ops = {send,       receive,    probe,  progress,
-                                           abort_wire, close_wire, locate, NULL};
+                                           abort_wire, close_wire, locate, .allreduce = NULL};
 
 pycoll_status pycoll_mpi_decline(const void *comm, pycoll_wire **wire) {
     pycoll_handle handle = pycoll_mpi->read_comm(comm);

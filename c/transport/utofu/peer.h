@@ -1,0 +1,67 @@
+/* Messages to and from one peer.
+ *
+ * A short message travels in a record. A long one waits for a *grant*, the record in which the
+ * receiver says where it may land, and is then Put straight there:
+ *
+ *     short:   sender --[channel | payload]--> receiver
+ *     long:    sender <--[channel | STADD | length]-- receiver,   sender ==payload==> receiver
+ *
+ * If either end cannot get at a long message's memory, the sender *diverts* it to the other wire.
+ * A short message that comes before its receive is kept on the heap, so that the ring never stops;
+ * *receipts* keep their number small. */
+#ifndef PYCOLL_UTOFU_PEER_H
+#define PYCOLL_UTOFU_PEER_H
+
+#include "transport/utofu/records.h"
+
+/* What the peers of one wire share. */
+typedef struct {
+    pycoll_wire *other;
+    size_t break_even_bytes;
+    pycoll_link finished; /* messages whose tickets are yet to be counted down */
+    bool aborted;
+    const char *fault; /* what has gone wrong on this rank, if anything */
+} pycoll_peer_context;
+
+typedef struct {
+    pycoll_records stream;
+    pycoll_peer_context *context;
+    int rank;
+
+    /* Lists of messages, each in the order of posting. */
+    pycoll_link outbox;       /* records that wait for room */
+    pycoll_link held;         /* short sends that wait for a receipt */
+    pycoll_link expected;     /* short receives */
+    pycoll_link early;        /* short messages without a receive */
+    pycoll_link ungranted;    /* long sends */
+    pycoll_link spare_grants; /* without a send */
+    pycoll_link matched;      /* long sends that have their grant */
+    pycoll_link leaving;      /* sends that the interface has */
+    pycoll_link granted;      /* long receives */
+    pycoll_link diverted;     /* long receives to post on the other wire */
+
+    uint32_t grants;
+    uint8_t unconfirmed[PYCOLL_BOOTSTRAP_CHANNEL], unreported[PYCOLL_BOOTSTRAP_CHANNEL];
+} pycoll_peer;
+
+/* The caller then sets the interfaces of `peer->stream`, and connects it. */
+void pycoll_peer_init(pycoll_peer *peer, int rank, pycoll_peer_context *context,
+                      pycoll_utofu_memory *memory);
+
+pycoll_status pycoll_peer_send(pycoll_peer *peer, int channel, const void *data, size_t bytes,
+                               pycoll_ticket *ticket);
+pycoll_status pycoll_peer_receive(pycoll_peer *peer, int channel, void *data, size_t bytes,
+                                  pycoll_ticket *ticket);
+
+/* Start whatever the last poll has made possible. Once the context has aborted, this gives up every
+ * message that is not under way. */
+pycoll_status pycoll_peer_advance(pycoll_peer *peer);
+
+/* Finish all messages, under way or not, and stop listening. */
+void pycoll_peer_close(pycoll_peer *peer);
+
+/* Free the finished messages, and count down their tickets if those `still_exist`. Returns whether
+ * there were any. */
+bool pycoll_peer_context_reap(pycoll_peer_context *context, bool still_exist);
+
+#endif
