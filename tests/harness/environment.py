@@ -42,6 +42,8 @@ def prepare_environment():
         return
     for name in [name for name in os.environ if name.startswith("PYCOLL_")]:
         del os.environ[name]
+    if "TOFU_EMULATOR_DIR" in os.environ:  # from tofu_emulator/emulate.py
+        os.environ["PYCOLL_TRANSPORT"] = "utofu"
     for name, value in DEFAULTS.items():
         os.environ.setdefault(name, value)
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every rank compiles every module

@@ -5,10 +5,11 @@ import os
 from pathlib import Path
 
 import pytest
+from tofu_emulator import emulate
 
 from harness import jobs
 from harness.batch import Batch
-from harness.environment import IN_A_BATCH, seed_hypothesis
+from harness.environment import IN_A_BATCH, require, seed_hypothesis
 
 
 def pytest_configure(config):
@@ -100,3 +101,15 @@ def shared_path(comm, tmp_path):
 @pytest.fixture(scope="session")
 def launch():
     return jobs.launch
+
+
+@pytest.fixture(scope="session")
+def tofu_library(tmp_path_factory):
+    require("cc")
+    return emulate.build(tmp_path_factory.mktemp("emulator"))
+
+
+@pytest.fixture
+def tofu(tofu_library, tmp_path_factory):
+    """An emulated Tofu network, for launches with its `variables()`."""
+    return emulate.Machine(tofu_library, tmp_path_factory.mktemp("tofu"))
