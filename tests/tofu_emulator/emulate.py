@@ -67,18 +67,11 @@ def main():
             with tempfile.TemporaryDirectory() as folder:
                 machine = Machine(library, folder)
                 variables = machine.variables(seed=seed, unrequested=seed % 2)
-                status = subprocess.call(
-                    args.command,
-                    env={**variables, **os.environ, "LD_PRELOAD": variables["LD_PRELOAD"]},
-                )
+                status = subprocess.call(args.command, env=os.environ | variables)
                 puts = sum(flow["puts"] for flow in machine.flows())
                 breaches = machine.breaches()
-            print(
-                f"seed {seed}: exit status {status}, {puts} Puts, {len(breaches)} breaches",
-                *breaches,
-                sep="\n",
-                flush=True,
-            )
+            print(f"seed {seed}: exit status {status}, {puts} Puts, {len(breaches)} breaches")
+            print(*breaches, sep="\n", end="\n" if breaches else "", flush=True)
             if status or breaches:
                 return 1
     return 0

@@ -26,7 +26,7 @@ MEANINGS = {
     "put_latency_s": "uTofu: an empty put to a neighbour",
     "put_s": "the part of that which occupies the cores",
     "register_s": "registering and releasing a buffer on one interface",
-    "utofu_speedup": "of uTofu over MPI, if it gave right answers; above 1, transport=auto takes it",
+    "utofu_speedup": "of a checked uTofu over MPI; above 1, transport=auto takes it",
     "background_share": "of a core, that a call between nodes takes from a computation",
     "chunk_bytes": "the size of a pipeline's messages; 0 leaves it to the model",
     "tuned_ranks": "the lists below hold for groups of this many ranks",

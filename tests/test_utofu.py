@@ -1,0 +1,100 @@
+"""The uTofu transport, on the strict emulator. tests/system/test_on_tofu.py has the long runs."""
+
+import pytest
+
+from harness import ROOT, launch
+
+CHECK = ROOT / "jobs/fugaku/check.py"
+ALLREDUCE = """
+    import numpy as np, pycoll
+    from mpi4py import MPI
+
+    try:
+        print(pycoll.allreduce(pycoll.Group(MPI.COMM_WORLD, "3"), np.ones(50_000)).min())
+    except pycoll.Error as error:
+        print(error.ranks, error)
+"""
+
+
+@pytest.fixture
+def run(tofu):
+    def run(ranks, command, profile=None, **settings):
+        variables = tofu.variables(**settings)
+        if profile:
+            variables["PYCOLL_PROFILE"] = tofu.folder / "profile.txt"
+            variables["PYCOLL_PROFILE"].write_text(f"version = 1\n{profile}\n")
+        result = launch(ranks, command, env=variables, timeout_s=300)
+        assert (result.returncode, tofu.breaches()) == (0, []), result.output
+        return result
+
+    return run
+
+
+def sent_bytes(tofu):
+    return sum(flow["bytes"] for flow in tofu.flows())
+
+
+@pytest.mark.parametrize(
+    ("topology", "settings"),
+    [
+        ("2x2", {"seed": 1, "toq": 2, "unrequested": 1, "tnis": 2, "short_rank": 1}),
+        ("2", {"seed": 2, "profile": "register_s = 0", "refused_percent": 50}),
+    ],
+)
+def test_every_collective_is_right_when_resources_are_short(run, tofu, topology, settings):
+    assert "Every result was right" in run(4, [CHECK, topology], **settings).stdout
+    assert sent_bytes(tofu) > 50e6
+
+
+@pytest.mark.parametrize("tags", [512, 1])
+def test_a_message_longer_than_a_put_is_cut_or_else_goes_through_mpi(run, tofu, tags):
+    script = """
+        import numpy as np, pycoll
+        from mpi4py import MPI
+
+        group = pycoll.Group(MPI.COMM_WORLD, "2", chunk_bytes=1 << 25)
+        part = np.arange(2_200_000)
+        got = pycoll.alltoall(group, np.concatenate([part, -part]) * (group.rank + 1))
+        assert np.array_equal(got, np.concatenate([part, 2 * part]) * (1 - 2 * group.rank))
+    """
+    run(2, script, tags=tags, short_rank=1)
+
+    assert (sent_bytes(tofu) > 2 * 17e6) == (tags > 1)
+
+
+@pytest.mark.parametrize(
+    ("profile", "taken"), [("utofu_speedup = 0.9", False), ("utofu_speedup = 1.5", True)]
+)
+def test_auto_takes_utofu_only_where_a_profile_found_it_faster(run, tofu, profile, taken):
+    assert run(3, ALLREDUCE, profile, transport="auto").stdout.split() == ["3.0"] * 3
+    assert (sent_bytes(tofu) > 0) == taken
+
+
+def test_under_auto_all_ranks_fall_back_when_one_has_no_tag(run, tofu):
+    result = run(3, ALLREDUCE, "utofu_speedup = 2", transport="auto", tags=0, short_rank=2)
+
+    assert result.stdout.split() == ["3.0"] * 3
+    assert "rank 2 cannot use it (no tag is left" in result.stderr
+    assert sent_bytes(tofu) == 0
+
+
+def test_under_utofu_all_ranks_say_which_has_no_queue(run):
+    lines = run(3, ALLREDUCE, vcqs=0, short_rank=1).stdout.splitlines()
+
+    assert len(lines) == 3
+    assert all(line.startswith("(1,)") and "no queue is left" in line for line in lines)
+
+
+@pytest.mark.ranks(2)
+def test_a_wrong_or_missing_transport_is_explained(comm, monkeypatch):
+    import pycoll
+
+    monkeypatch.setenv("PYCOLL_TRANSPORT", "tofu")
+    with pytest.raises(ValueError, match=r"PYCOLL_TRANSPORT is 'tofu'\. Use auto, mpi or utofu"):
+        pycoll.Group(comm)
+    monkeypatch.setenv("PYCOLL_TRANSPORT", "utofu")
+    with pytest.raises(pycoll.Error, match=r"cannot use it: libtofucom\.so"):
+        pycoll.Group(comm)
+    monkeypatch.setenv("PYCOLL_TRANSPORT", ["mpi", "auto"][comm.rank])
+    with pytest.raises(pycoll.MismatchError, match=r"(?s)transport=mpi.*transport=auto"):
+        pycoll.Group(comm)
