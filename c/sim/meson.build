@@ -1,6 +1,6 @@
 # The program behind `pycoll simulate`. The engine is compiled again, to call platform.c. That and workers.c
 # replace some of its files. The rest comes from `core`.
-replaced = ['remote.c', 'segment.c']
+replaced = ['library.c', 'remote.c', 'segment.c']
 simulated_sources = files('../support/workers.c')
 foreach source : core_sources
     if source not in planning_sources and fs.name(source) not in replaced
@@ -32,6 +32,7 @@ executable(
         'peers/steps.c',
         'platform.c',
         'script.c',
+        'utofu.c',
         'workers.c',
     ),
     c_args: '-DPYCOLL_SIMULATED',
