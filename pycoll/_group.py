@@ -57,6 +57,7 @@ class _Blueprint:
         name: object = None,
         aggregators: object = None,
         threads: object = None,
+        transport: object = None,
     ) -> None:
         options = self.handle.options
         if timeout_s is not None:
@@ -82,7 +83,7 @@ class _Blueprint:
         options.strict = bool(strict)
         if aggregators is not None:
             self.handle.aggregators = integer(aggregators, "count", 1, lib.PYCOLL_MAX_RANKS)
-        self._pass_as_text(threads=threads)
+        self._pass_as_text(threads=threads, transport=transport)
 
     def _pass_as_text(self, **settings: object) -> None:
         """The engine reads and checks these just as it does their variables."""
@@ -150,6 +151,8 @@ class Group(front.GroupBase):
         name: names the group in errors and logs.
         threads: the cores that add and copy for this rank; the one setting in which ranks may
             differ. By default `PYCOLL_THREADS`, or up to 4 of those that it has to itself.
+        transport: what carries collectives between nodes. "auto" takes uTofu only where the
+            profile found it right and faster. By default `PYCOLL_TRANSPORT`, or "auto".
 
     Raises:
         MismatchError: ranks passed different settings.
@@ -170,6 +173,7 @@ class Group(front.GroupBase):
         profile: Path | None = None,
         name: str | None = None,
         threads: int | None = None,
+        transport: Literal["auto", "mpi", "utofu"] | None = None,
     ) -> None:
         _check_communicator(comm)
         handle = _Blueprint().build(
@@ -182,6 +186,7 @@ class Group(front.GroupBase):
             profile=profile,
             name=name,
             threads=threads,
+            transport=transport,
         )
         self._adopt(handle, comm)
 

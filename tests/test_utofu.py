@@ -2,6 +2,7 @@
 
 import pytest
 
+import pycoll
 from harness import ROOT, launch
 
 CHECK = ROOT / "jobs/fugaku/check.py"
@@ -87,14 +88,10 @@ def test_under_utofu_all_ranks_say_which_has_no_queue(run):
 
 @pytest.mark.ranks(2)
 def test_a_wrong_or_missing_transport_is_explained(comm, monkeypatch):
-    import pycoll
-
     monkeypatch.setenv("PYCOLL_TRANSPORT", "tofu")
     with pytest.raises(ValueError, match=r"PYCOLL_TRANSPORT is 'tofu'\. Use auto, mpi or utofu"):
         pycoll.Group(comm)
-    monkeypatch.setenv("PYCOLL_TRANSPORT", "utofu")
     with pytest.raises(pycoll.Error, match=r"cannot use it: libtofucom\.so"):
-        pycoll.Group(comm)
-    monkeypatch.setenv("PYCOLL_TRANSPORT", ["mpi", "auto"][comm.rank])
+        pycoll.Group(comm, transport="utofu")
     with pytest.raises(pycoll.MismatchError, match=r"(?s)transport=mpi.*transport=auto"):
-        pycoll.Group(comm)
+        pycoll.Group(comm, transport=["mpi", "auto"][comm.rank])

@@ -21,8 +21,8 @@ typedef struct {
     pycoll_transport *network;
     pycoll_transport *node; /* for steps within a node; NULL if they use the network too */
     const pycoll_workers *workers;
-    pycoll_heap *heap;      /* for scratch space; NULL if any memory will do */
-    int first_channel;      /* of slot 0 */
+    pycoll_heap *heap; /* for scratch space; NULL if any memory will do */
+    int first_channel; /* of slot 0 */
     int step_capacity;
     const bool *core_is_shared; /* whether spinning would only keep a peer from running */
 } pycoll_workplace;

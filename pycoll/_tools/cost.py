@@ -34,6 +34,13 @@ class Profile:
         check(lib.pycoll_machine_load(os.fsencode(path), profile.machine))
         return profile
 
+    def over(self, transport: str | None) -> Profile:
+        """The figures that a group with this `transport` setting plans by."""
+        chosen = Profile(**self.figures())
+        if transport == "utofu" or (transport != "mpi" and self.machine.utofu_speedup > 1):
+            lib.pycoll_machine_over_utofu(chosen.machine)
+        return chosen
+
     def figures(self) -> dict[str, Any]:
         return {name: getattr(self.machine, name) for name in _FIELDS}
 

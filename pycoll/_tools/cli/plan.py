@@ -37,6 +37,7 @@ def run(args: argparse.Namespace) -> int:
     if args.topology == "switch" and args.ranks is None:
         raise ValueError("a switch has no size of its own. Add --ranks.")
     profile = Profile() if args.profile is None else Profile.load(args.profile)
+    profile = profile.over(args.transport)
     placement = Placement(args.topology, args.ranks)
     planner = Planner(placement, profile.machine, aggregators=args.aggregators or 0)
     count = -(-args.bytes // bytes_per_count(args.collective, args.dtype, placement.ranks))

@@ -48,6 +48,13 @@ SETTINGS = (
     ),
     Setting("profile", "FILE", str, "a machine's figures, from `pycoll tune`", "Fugaku's"),
     Setting(
+        "transport",
+        "NAME",
+        one_of(("auto", "mpi", "utofu")),
+        "mpi, utofu, or auto: uTofu if the profile found it right and faster",
+        "auto",
+    ),
+    Setting(
         "timeout",
         "TIME",
         timeout,
