@@ -180,7 +180,7 @@ static void check_claim(pycoll_watchdog *watchdog, const pycoll_view *view,
         watchdog->early = claim;
 }
 
-static double waited_s(const pycoll_watchdog *watchdog) {
+double pycoll_stalled_s(const pycoll_watchdog *watchdog) {
     return watchdog->clock_s - watchdog->stall.since_s;
 }
 
@@ -188,7 +188,7 @@ static void draft_query(const pycoll_watchdog *watchdog, const pycoll_view *view
                         pycoll_note *query) {
     draft(watchdog, query, PYCOLL_QUERY, view->sequence, excuse_of(view));
     query->query.identity = *view->identity;
-    query->query.waited_s = waited_s(watchdog);
+    query->query.waited_s = pycoll_stalled_s(watchdog);
 }
 
 static void send_query(const pycoll_watchdog *watchdog, const pycoll_view *view, bool neighbours) {
@@ -216,7 +216,7 @@ static void open_census(pycoll_watchdog *watchdog, const pycoll_view *view, pyco
     /* One warning speaks for all. */
     if (view->identity && watchdog->stall.sequence == query->sequence)
         watchdog->stall.warn_after_s =
-            fmax(watchdog->stall.warn_after_s, waited_s(watchdog) + query->query.waited_s);
+            fmax(watchdog->stall.warn_after_s, pycoll_stalled_s(watchdog) + query->query.waited_s);
     query->from = watchdog->roster->rank;
     query->query.census_s -= GOSSIP_S;
     tell(watchdog, peers, census->asked, query);
@@ -296,7 +296,7 @@ static void close_census(pycoll_watchdog *watchdog, const pycoll_view *view) {
     if (!view->identity || view->sequence != census->sequence ||
         view->identity->call.collective == PYCOLL_CLOSE)
         return;
-    bool fails = waited_s(watchdog) >= roster->timeout_s;
+    bool fails = pycoll_stalled_s(watchdog) >= roster->timeout_s;
     if (!fails && !(census->is_own && census->findings.caller == roster->rank))
         return;
 
@@ -304,7 +304,7 @@ static void close_census(pycoll_watchdog *watchdog, const pycoll_view *view) {
     pycoll_name_collective(roster, view->sequence, &text);
     pycoll_append(&text, ", ");
     pycoll_identity_describe(view->identity, &text);
-    pycoll_append(&text, ", has made no progress for %.0f s.", waited_s(watchdog));
+    pycoll_append(&text, ", has made no progress for %.0f s.", pycoll_stalled_s(watchdog));
     pycoll_culprits culprits =
         pycoll_findings_describe(&census->findings, roster, census->elsewhere, &text);
     if (fails) {
@@ -367,7 +367,8 @@ static void watch_closing(pycoll_watchdog *watchdog, const pycoll_view *view) {
     if (!view->is_ending)
         watchdog->stall.since_s = watchdog->clock_s;
     else if (!watchdog->stopped_closing &&
-             (watchdog->is_unclosable || waited_s(watchdog) >= watchdog->roster->timeout_s)) {
+             (watchdog->is_unclosable ||
+              pycoll_stalled_s(watchdog) >= watchdog->roster->timeout_s)) {
         send_query(watchdog, view, true);
         spread_unclosable(watchdog);
         watchdog->stopped_closing = true;
@@ -384,12 +385,12 @@ static void warn_alone(pycoll_watchdog *watchdog) {
     pycoll_append(&text,
                   "rank %d has waited %.0f s for the others to make group \"%s\". It fails, and "
                   "names them, after %g s.",
-                  roster->rank, waited_s(watchdog), roster->name, roster->timeout_s);
+                  roster->rank, pycoll_stalled_s(watchdog), roster->name, roster->timeout_s);
     watchdog->outlet.warn(watchdog->outlet.context, text.chars);
 }
 
 static void watch_stall(pycoll_watchdog *watchdog, const pycoll_view *view) {
-    double stalled_s = waited_s(watchdog), timeout_s = watchdog->roster->timeout_s;
+    double stalled_s = pycoll_stalled_s(watchdog), timeout_s = watchdog->roster->timeout_s;
     bool warns = stalled_s >= watchdog->stall.warn_after_s;
     if (view->must_keep_quiet && stalled_s < timeout_s) {
         if (warns)

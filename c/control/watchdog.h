@@ -102,6 +102,9 @@ void pycoll_watchdog_hear(pycoll_watchdog *watchdog, const pycoll_view *view,
 void pycoll_watchdog_fail(pycoll_watchdog *watchdog, pycoll_status status, pycoll_culprits culprits,
                           const char *text);
 
+/* How long the oldest call has gone without progress, as of the last tick. */
+double pycoll_stalled_s(const pycoll_watchdog *watchdog);
+
 /* The time without progress after which a wait is first warned of. */
 double pycoll_warning_s(const pycoll_roster *roster);
 

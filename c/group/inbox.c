@@ -75,6 +75,15 @@ static pycoll_status listen(pycoll_group *group) {
     return status;
 }
 
+/* Its sender has made the group, so this rank is about to. What has happened since, such as a
+ * mismatch, is for this rank's first call to report. */
+static bool is_premature(const pycoll_group *group) {
+    static const double PATIENCE_S = 5;
+    return !group->wire->established && group->id != 0 &&
+           group->inbox.envelope->header.group == group->id &&
+           pycoll_stalled_s(&group->watchdog) < PATIENCE_S;
+}
+
 pycoll_status pycoll_inbox_read(pycoll_group *group, bool probes, double now_s, bool *moved) {
     pycoll_wire *wire = group->wire;
     pycoll_status status = PYCOLL_OK;
@@ -83,7 +92,8 @@ pycoll_status pycoll_inbox_read(pycoll_group *group, bool probes, double now_s, 
         if (!group->inbox.listening &&
             (pycoll_inbox_expects(group) || (probes && wire->ops->probe(wire))))
             status = listen(group);
-        if (status != PYCOLL_OK || !group->inbox.listening || group->inbox.ticket.pending > 0)
+        if (status != PYCOLL_OK || !group->inbox.listening || group->inbox.ticket.pending > 0 ||
+            is_premature(group))
             break;
         group->inbox.listening = false;
         status = open_envelope(group, now_s, moved);

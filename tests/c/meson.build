@@ -1,16 +1,30 @@
 # Tests that need no MPI. Each NAME is a program, test_NAME.c, that returns non-zero on failure.
 c_tests = [
     'embedding',
+    'engine',
+    'failures',
     'kernels',
+    'peers',
     'plans',
     'topology_fuzz',
+    'watchdog',
 ]
+
+job = static_library(
+    'job',
+    'job.c',
+    '../../c/transport/loopback/loopback.c',
+    c_args: '-UNDEBUG',
+    dependencies: core_dep,
+    build_by_default: false,
+)
 
 foreach name : c_tests
     program = executable(
         f'test_@name@',
         f'test_@name@.c',
         c_args: '-UNDEBUG',
+        link_with: job,
         dependencies: core_dep,
         build_by_default: false,
     )
