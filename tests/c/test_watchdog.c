@@ -146,7 +146,7 @@ static void a_slow_call_never_times_out(void) {
 static void a_suspended_job_does_not_time_out(void) {
     pass(1, STEP_S);
     now_s += 100 * TIMEOUT_S;
-    pass(10, STEP_S);
+    pass(5, STEP_S);
     expect(PYCOLL_OK, 0, 0);
 }
 

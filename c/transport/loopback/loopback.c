@@ -242,8 +242,8 @@ static void locate(pycoll_wire *wire, pycoll_location *location, uint64_t *host)
 
 pycoll_wire *pycoll_loopback_wire(pycoll_loopback *network, const int *members, int size, int rank,
                                   int context) {
-    static const pycoll_wire_ops ops = {send,       receive,    probe,  progress,
-                                        abort_wire, close_wire, locate, NULL};
+    static const pycoll_wire_ops ops = {send,       receive,    probe,           progress,
+                                        abort_wire, close_wire, .locate = locate};
     loopback_wire *self = calloc(1, sizeof *self);
     int *copy = members ? malloc((size_t)size * sizeof *copy) : NULL;
     if (!self || (members && !copy)) {
