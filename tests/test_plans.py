@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pycoll._native import lib
-from pycoll._tools.plan.planner import COLLECTIVES, Call, Placement, Planner, method_name
+from pycoll._tools.plan.planner import COLLECTIVES, DTYPES, Call, Placement, Planner, method_name
 from pycoll._tools.plan.program import extract
 from pycoll._tools.plan.symbolic import PlanError
 from pycoll._tools.plan.verify import verify
@@ -232,3 +232,57 @@ def test_shared_arrays_are_split_at_cache_lines_even_if_some_ranks_get_nothing()
 def test_long_parts_cross_a_node_in_several_rounds(collective, ranks):
     call = Call(200_001, collective, root=1)
     assert verify_all(Planner(Placement("1", ranks)), call, False) == {"node"}
+
+
+def uneven(collective, sizes, dtype="float32", **more):
+    """A call with these parts, and their units by sender and receiver."""
+    call = Call(max(sizes), collective, dtype, total=sum(sizes), **more)
+    if collective == "reduce_scatter":
+        return call, [sizes] * len(sizes)
+    return call, [[size * lib.pycoll_dtype_bytes(DTYPES[dtype])] * len(sizes) for size in sizes]
+
+
+@pytest.mark.parametrize("collective", ["reduce_scatter", "allgather"])
+@settings(max_examples=25)
+@given(data=st.data(), placed=placements(), in_place=st.booleans())
+def test_uneven_parts_reach_their_owners_on_any_group(collective, data, placed, in_place):
+    placement = Placement(*placed)
+    size = st.sampled_from([0, 0, 1, 2, 37, 1000, 70_001])
+    sizes = data.draw(
+        st.lists(size, min_size=placement.ranks, max_size=placement.ranks).filter(any)
+    )
+    call, splits = uneven(collective, sizes, data.draw(st.sampled_from(["float32", "bfloat16"])))
+    planner = Planner(placement, chunk_bytes=data.draw(st.sampled_from([0, sum(sizes) // 3 + 1])))
+    assert verify_all(planner, call, in_place, splits)
+
+
+@pytest.mark.parametrize("collective", ["reduce_scatter", "allgather"])
+def test_one_long_part_costs_about_its_own_size_and_not_that_of_as_many_as_ranks(collective):
+    planner = Planner(Placement("3x3x3"))
+    call, splits = uneven(collective, [0] * 13 + [2**22] + [5] * 13)
+    schedule = planner.select(call)
+    verify(extract(planner, call, schedule, splits), in_place=False, one_hop=True)
+    assert schedule.seconds < planner.select(Call(2**22, collective)).seconds / 4
+
+
+@pytest.mark.parametrize("placed", [("7x6",), ("7:mesh",), ("2", 8)], ids=str)
+@pytest.mark.parametrize(
+    ("collective", "dtype"),
+    [("allreduce", "bfloat16"), ("reduce_scatter", "float32"), ("allgather", "float32")],
+)
+def test_the_stage_holds_less_than_a_fragment(placed, collective, dtype):
+    planner = Planner(Placement(*placed), chunk_bytes=2**18)
+    parts = 1 if collective == "allreduce" else planner.placement.ranks
+    call = Call(2**20 // parts + 1, collective, dtype, algorithm="torus")
+    schedule = planner.select(call)
+    program = extract(planner, call, schedule)
+    verify(program, in_place=True, one_hop=True)
+    unit_bytes = 1 if collective == "allgather" else 4
+    assert max(program.stage_bytes) < 0.75 * schedule.fragment * parts * unit_bytes
+
+
+def test_a_long_allgather_goes_from_output_to_output():
+    planner, call = Planner(Placement("3x4x3")), Call(2**20 + 1, "allgather")
+    program = extract(planner, call, planner.select(call))
+    verify(program, in_place=False, one_hop=True)
+    assert set(program.stage_bytes + program.inbox_bytes) == {0}

@@ -3,6 +3,8 @@
 #include "group/group.h"
 
 #include <math.h>
+#include <stdint.h>
+#include <stdlib.h>
 
 static pycoll_status check_peer(const pycoll_call *call, int ranks) {
     bool takes_any = call->collective == PYCOLL_RECV && call->root < 0;
@@ -35,6 +37,13 @@ static pycoll_status check(const pycoll_group_facts *facts, const pycoll_call *c
     return pycoll_select(&facts->setup, &settled, &schedule);
 }
 
+static void reject_with_last_error(pycoll_group *group) {
+    pycoll_text reason = {0};
+    pycoll_append(&reason, "%s", pycoll_last_error());
+    pycoll_reject(group, reason.chars);
+    pycoll_set_error("%s", reason.chars);
+}
+
 /* Take the lock for a call. A wrong collective takes its turn as a rejected one. */
 static pycoll_status enter(pycoll_group *group, const pycoll_call *call) {
     const pycoll_group_facts *facts = pycoll_facts_of(group);
@@ -42,12 +51,8 @@ static pycoll_status enter(pycoll_group *group, const pycoll_call *call) {
     if (status != PYCOLL_OK)
         return status;
     status = check(facts, call);
-    if (status != PYCOLL_OK && call->collective < PYCOLL_SEND) {
-        pycoll_text reason = {0};
-        pycoll_append(&reason, "%s", pycoll_last_error());
-        pycoll_group_reject(group, reason.chars);
-        pycoll_set_error("%s", reason.chars);
-    }
+    if (status != PYCOLL_OK && call->collective < PYCOLL_SEND)
+        reject_with_last_error(group);
     return status;
 }
 
@@ -133,6 +138,63 @@ pycoll_status pycoll_iallgather(pycoll_group *group, const void *in, void *out, 
                                 pycoll_dtype dtype, pycoll_request **request) {
     pycoll_call call = {PYCOLL_ALLGATHER, dtype, .count = count};
     return start(group, call, in, out, request);
+}
+
+/* The caller frees `*offsets`, even after a failure. */
+static pycoll_status add_up(const size_t *counts, int ranks, pycoll_dtype dtype, size_t **offsets) {
+    if (!counts)
+        return pycoll_fail(PYCOLL_ERR_ARGUMENT,
+                           "counts is NULL. Give one for each of the %d ranks.", ranks);
+    size_t element_bytes = (unsigned)dtype < PYCOLL_DTYPES ? pycoll_dtype_bytes(dtype) : 1;
+    size_t *ends = *offsets = calloc((size_t)ranks + 1, sizeof *ends);
+    if (!ends)
+        return pycoll_out_of_memory("the offsets of uneven parts");
+    for (int rank = 0; rank < ranks; rank++) {
+        if (counts[rank] > (PTRDIFF_MAX - ends[rank]) / element_bytes)
+            return pycoll_fail(
+                PYCOLL_ERR_ARGUMENT,
+                "counts[%d] is %zu, which no buffer holds. Check for a negative count.", rank,
+                counts[rank]);
+        ends[rank + 1] = ends[rank] + counts[rank] * element_bytes;
+    }
+    return PYCOLL_OK;
+}
+
+static void free_offsets(void *offsets, pycoll_status status) {
+    (void)status;
+    free(offsets);
+}
+
+static pycoll_status start_uneven(pycoll_group *group, pycoll_call call, const void *in, void *out,
+                                  const size_t *counts, pycoll_request **request) {
+    size_t *offsets = NULL;
+    pycoll_status status =
+        add_up(counts, pycoll_facts_of(group)->setup.embedding->ranks, call.dtype, &offsets);
+    pycoll_arguments arguments = {
+        .call = call, .in = in, .out = out, .completed = free_offsets, .context = offsets};
+    *(pycoll_call_reduces(&call) ? &arguments.in_offsets : &arguments.out_offsets) = offsets;
+    *request = NULL;
+    if (status == PYCOLL_OK)
+        status = pycoll_start(group, &arguments, request);
+    else
+        reject_with_last_error(group);
+    if (status != PYCOLL_OK)
+        free(offsets);
+    return status;
+}
+
+pycoll_status pycoll_ireduce_scatterv(pycoll_group *group, const void *in, void *out,
+                                      const size_t *counts, pycoll_dtype dtype, pycoll_op op,
+                                      pycoll_request **request) {
+    pycoll_call call = {.collective = PYCOLL_REDUCE_SCATTER, .dtype = dtype, .op = op};
+    return start_uneven(group, call, in, out, counts, request);
+}
+
+pycoll_status pycoll_iallgatherv(pycoll_group *group, const void *in, void *out,
+                                 const size_t *counts, pycoll_dtype dtype,
+                                 pycoll_request **request) {
+    pycoll_call call = {.collective = PYCOLL_ALLGATHER, .dtype = dtype};
+    return start_uneven(group, call, in, out, counts, request);
 }
 
 pycoll_status pycoll_ibroadcast(pycoll_group *group, void *buf, size_t count, pycoll_dtype dtype,

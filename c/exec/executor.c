@@ -8,7 +8,6 @@ enum {
     STEPS_PER_TURN = 64, /* that need no waiting, after which other slots and groups get a turn */
     PAUSES = 64,
     LONG_STEP_BYTES = 8 << 10, /* after adding this much, more urgent messages may have arrived */
-    LEAST_STREAMED_BYTES = 8 << 20,
     SCRATCH_ALIGNMENT = 256
 };
 
@@ -99,17 +98,6 @@ static void begin(const pycoll_executor *executor, pycoll_slot *slot, pycoll_ope
     pycoll_slot_begin(slot, operation, executor->scratch + (size_t)slot->index * executor->stride);
 }
 
-static void describe_data(pycoll_operation *operation) {
-    const pycoll_call *call = &operation->plan.call;
-    int ranks = operation->plan.setup->embedding->ranks;
-    /* The only combining in a call that does not reduce is that of an allgather's parts. */
-    operation->reduction = pycoll_call_reduces(call)
-                               ? (pycoll_reduction){call->dtype, call->op, .ranks = ranks}
-                               : (pycoll_reduction){PYCOLL_UINT8, PYCOLL_BOR, .ranks = 1};
-    operation->streams = call->collective == PYCOLL_ALLGATHER &&
-                         pycoll_call_bytes(call) * (size_t)ranks >= LEAST_STREAMED_BYTES;
-}
-
 pycoll_status pycoll_executor_start(pycoll_executor *executor, pycoll_operation *operation) {
     int slots = slots_of(&operation->recipe);
     bool alone = pycoll_link_is_alone(&executor->operations);
@@ -117,9 +105,7 @@ pycoll_status pycoll_executor_start(pycoll_executor *executor, pycoll_operation 
         (alone && !divide_scratch(executor, slots, pycoll_slot_scratch_bytes(&operation->recipe))))
         return pycoll_out_of_memory("a collective's scratch space");
 
-    describe_data(operation);
-    for (pycoll_buffer buffer = 0; buffer <= PYCOLL_STAGE; buffer++)
-        operation->unit_bytes[buffer] = pycoll_unit_bytes(&operation->plan.call, buffer);
+    pycoll_describe_data(operation);
     operation->slots = operation->unfinished = slots;
     operation->steps = 0;
     operation->serial = executor->started++;

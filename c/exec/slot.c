@@ -1,8 +1,9 @@
 #include "exec/slot.h"
 
+#include "plan/range.h"
 #include "support/platform.h"
 
-enum { ALIGNMENT = 256 };
+enum { ALIGNMENT = 256, LEAST_STREAMED_BYTES = 8 << 20 };
 
 static size_t padded(size_t bytes) {
     return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
@@ -28,6 +29,20 @@ pycoll_slot *pycoll_slot_create(int index, int channel, int step_capacity) {
 
 size_t pycoll_slot_scratch_bytes(const pycoll_recipe *recipe) {
     return padded(recipe->scratch.stage_bytes) + padded(recipe->scratch.inbox_bytes);
+}
+
+void pycoll_describe_data(pycoll_operation *operation) {
+    const pycoll_call *call = &operation->plan.call;
+    int ranks = operation->plan.setup->embedding->ranks;
+    /* The only combining in a call that does not reduce is that of an allgather's parts. */
+    operation->reduction = pycoll_call_reduces(call)
+                               ? (pycoll_reduction){call->dtype, call->op, .ranks = ranks}
+                               : (pycoll_reduction){PYCOLL_UINT8, PYCOLL_BOR, .ranks = 1};
+    size_t elements = call->total > 0 ? call->total : call->count * (size_t)ranks;
+    operation->streams = call->collective == PYCOLL_ALLGATHER &&
+                         elements * pycoll_dtype_bytes(call->dtype) >= LEAST_STREAMED_BYTES;
+    for (pycoll_buffer buffer = 0; buffer <= PYCOLL_STAGE; buffer++)
+        operation->unit_bytes[buffer] = pycoll_unit_bytes(call, buffer);
 }
 
 void pycoll_slot_begin(pycoll_slot *slot, pycoll_operation *operation, char *scratch) {
@@ -65,6 +80,7 @@ void pycoll_slot_address(pycoll_slot *slot) {
     pycoll_exchange *exchange = &slot->exchange;
     size_t unit_bytes = slot->operation->unit_bytes[step->from];
     bool combines = step->action == PYCOLL_COMBINE;
+    bool uses_inbox = combines ? !step->zero_copy : step->addressing == PYCOLL_SCATTERED;
     bool in_place = slot->buffer[step->from] == slot->buffer[step->to];
 
     exchange->sends = step->sends;
@@ -79,9 +95,8 @@ void pycoll_slot_address(pycoll_slot *slot) {
         const pycoll_transfer *receive = &step->receive[at];
         if (receive->peer == slot->plan.rank)
             continue;
-        char *landing = combines && !step->zero_copy
-                            ? slot->operands + operand_bytes
-                            : slot->buffer[step->to] + receive->offset * unit_bytes;
+        char *landing = uses_inbox ? slot->operands + operand_bytes
+                                   : slot->buffer[step->to] + receive->offset * unit_bytes;
         address(&exchange->receive[exchange->receives++], receive, landing, unit_bytes);
         operand_bytes += receive->count * unit_bytes;
     }
@@ -92,50 +107,107 @@ void pycoll_slot_address(pycoll_slot *slot) {
     exchange->reply_in_place = exchange->declined = exchange->disagrees = false;
 }
 
+/* ---- Using what has arrived ---- */
+
+/* The receives that make one result: one for a copy, and all the operands of a reduction. */
+typedef struct {
+    const pycoll_slot *slot;
+    pycoll_layout *layout;
+    const pycoll_transfer *receive;
+    const pycoll_message *message; /* of the first that comes from a peer */
+    int operands;
+} result;
+
 static pycoll_form form_of(pycoll_buffer buffer) {
     return buffer == PYCOLL_STAGE ? PYCOLL_PARTIAL : PYCOLL_VALUE;
 }
 
-static void combine(const pycoll_slot *slot, char *to, const void **sources, size_t operands,
-                    size_t count) {
-    const pycoll_reduction *reduction = &slot->operation->reduction;
-    if (slot->exchange.reply_in_place)
-        pycoll_reduce_to_all(reduction, (void *const *)sources, operands, count);
-    else
-        pycoll_reduce(reduction, to, form_of(slot->step.to), sources, operands,
-                      form_of(slot->step.from), count);
+/* The address of `offset` in a buffer. If that is seen through the layout, `*count` shrinks to what
+ * is left of the block. */
+static char *locate(const result *work, pycoll_buffer buffer, size_t offset,
+                    pycoll_addressing laid_out_if, size_t *count) {
+    if (work->slot->step.addressing == laid_out_if) {
+        pycoll_range block = work->layout->locate(work->layout, offset);
+        *count = pycoll_min(*count, block.count);
+        offset = block.begin;
+    }
+    return work->slot->buffer[buffer] + offset * work->slot->operation->unit_bytes[buffer];
 }
 
+/* Make up to `count` units of a result, from unit `begin` on. Returns how many it has made. */
+static size_t make_block(const result *work, size_t begin, size_t count) {
+    const pycoll_slot *slot = work->slot;
+    const pycoll_step *step = &slot->step;
+    const pycoll_operation *operation = slot->operation;
+    const pycoll_message *message = work->message;
+    size_t operands = (size_t)work->operands, value = operands; /* one that is not yet partial */
+    const void *sources[operands];
+
+    for (size_t at = 0; at < operands; at++) {
+        const pycoll_transfer *receive = &work->receive[at];
+        if (receive->peer != slot->plan.rank) {
+            sources[at] = (message++)->data + begin * operation->unit_bytes[step->from];
+            continue;
+        }
+        sources[at] =
+            locate(work, receive->buffer, receive->source + begin, PYCOLL_GATHERED, &count);
+        if (form_of(receive->buffer) != form_of(step->from) &&
+            pycoll_has_partial_form(operation->reduction.dtype, operation->reduction.op))
+            value = at;
+    }
+    char *to = locate(work, step->to, work->receive->offset + begin, PYCOLL_SCATTERED, &count);
+    size_t bytes = count * operation->unit_bytes[step->to];
+
+    if (step->action == PYCOLL_CLEAR)
+        memset(to, 0, bytes);
+    else if (step->action == PYCOLL_COPY && *sources == to)
+        return count;
+    else if (step->action == PYCOLL_COPY && operation->streams && step->to == PYCOLL_OUT)
+        pycoll_stream(to, *sources, bytes);
+    else if (step->action == PYCOLL_COPY)
+        pycoll_copy(to, *sources, bytes);
+    else if (slot->exchange.reply_in_place)
+        pycoll_reduce_to_all(&operation->reduction, (void *const *)sources, operands, count);
+    else if (value < operands)
+        pycoll_reduce_mixed(&operation->reduction, to, sources, operands, value, count);
+    else
+        pycoll_reduce(&operation->reduction, to, form_of(step->to), sources, operands,
+                      form_of(step->from), count);
+    return count;
+}
+
+static bool ends_result(const pycoll_step *step, int at) {
+    return step->action != PYCOLL_COMBINE || at + 1 == step->receives ||
+           step->receive[at + 1].offset != step->receive[at].offset;
+}
+
+static size_t result_units(const pycoll_step *step) {
+    size_t units = 0;
+    for (int at = 0; at < step->receives; at++)
+        units += ends_result(step, at) ? step->receive[at].count : 0;
+    return units;
+}
+
+/* One thread's share of a step: a slice of all its results, laid end to end. */
 static void apply_share(const void *context, int share, int shares) {
     const pycoll_slot *slot = context;
     const pycoll_step *step = &slot->step;
-    const pycoll_operation *operation = slot->operation;
     const pycoll_message *message = slot->exchange.receive;
-    size_t unit_bytes = operation->unit_bytes[step->to];
-    const void *sources[step->receives + 1];
-
-    for (int first = 0, at = 0; at < step->receives; at++) {
-        const pycoll_transfer *receive = &step->receive[at];
-        size_t end, begin = pycoll_share_of(receive->count, share, shares, &end);
-        size_t bytes = (end - begin) * unit_bytes;
-        char *to = slot->buffer[step->to] + (receive->offset + begin) * unit_bytes;
-        const char *from = sources[at] =
-            receive->peer == slot->plan.rank
-                ? slot->buffer[receive->buffer] +
-                      (receive->source + begin) * operation->unit_bytes[receive->buffer]
-                : (message++)->data + begin * operation->unit_bytes[step->from];
-
-        if (step->action == PYCOLL_CLEAR) {
-            memset(to, 0, bytes);
-        } else if (step->action == PYCOLL_COPY) {
-            if (from != to && operation->streams && step->to == PYCOLL_OUT)
-                pycoll_stream(to, from, bytes);
-            else if (from != to)
-                pycoll_copy(to, from, bytes);
-        } else if (at + 1 == step->receives || receive[1].offset != receive->offset) {
-            combine(slot, to, sources + first, (size_t)(at + 1 - first), end - begin);
-            first = at + 1;
-        }
+    pycoll_layout layout = step->layout;
+    result work = {slot, &layout, step->receive, message, 0};
+    size_t begin = 0, end = SIZE_MAX, passed = 0;
+    if (shares > 1)
+        begin = pycoll_share_of(result_units(step), share, shares, &end);
+    for (int at = 0; at < step->receives && begin < end; at++) {
+        message += step->receive[at].peer != slot->plan.rank;
+        work.operands++;
+        if (!ends_result(step, at))
+            continue;
+        size_t stop = pycoll_min(end, passed + work.receive->count);
+        while (begin < stop)
+            begin += make_block(&work, begin - passed, stop - begin);
+        passed += work.receive->count;
+        work = (result){slot, &layout, &step->receive[at + 1], message, 0};
     }
 }
 
@@ -145,8 +217,8 @@ void pycoll_slot_apply(const pycoll_slot *slot, const pycoll_workers *workers) {
     for (int at = 0; at < step->receives; at++)
         units += step->receive[at].count;
     /* What the network has put in its place needs no copy. */
-    bool has_work =
-        step->action != PYCOLL_COPY || !slot->transport || slot->transport == slot->node;
+    bool has_work = step->action != PYCOLL_COPY || step->addressing == PYCOLL_SCATTERED ||
+                    !slot->transport || slot->transport == slot->node;
     pycoll_workers_run(workers, apply_share, slot,
                        has_work ? units * slot->operation->unit_bytes[step->from] : 0);
 }

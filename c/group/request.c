@@ -19,6 +19,16 @@ static void identify(pycoll_identity *identity, const pycoll_group *group,
             identity->parts_hash = pycoll_mix(identity->parts_hash, offsets[rank]);
 }
 
+/* Parts that are all equal make the same call as no offsets do. */
+static void measure_parts(pycoll_arguments *arguments, const pycoll_group *group) {
+    const size_t *offsets = arguments->in_offsets ? arguments->in_offsets : arguments->out_offsets;
+    if (!offsets || arguments->call.collective == PYCOLL_ALLTOALL)
+        return;
+    pycoll_call_measure_parts(&arguments->call, offsets, group->embedding->ranks);
+    if (arguments->call.total == 0)
+        arguments->in_offsets = arguments->out_offsets = NULL;
+}
+
 void pycoll_request_init(pycoll_request *request, pycoll_group *group,
                          const pycoll_arguments *arguments) {
     request->engine = group->facts.engine;
@@ -30,7 +40,8 @@ void pycoll_request_init(pycoll_request *request, pycoll_group *group,
     request->sequence = 0;
     request->started_s = pycoll_now();
     request->arguments = *arguments;
-    identify(&request->identity, group, arguments);
+    measure_parts(&request->arguments, group);
+    identify(&request->identity, group, &request->arguments);
     if (request->identity.call.algorithm == PYCOLL_AUTO &&
         arguments->call.collective <= PYCOLL_REDUCE)
         request->identity.call.algorithm = group->facts.algorithm;
@@ -75,6 +86,9 @@ size_t pycoll_request_bytes(const pycoll_request *request, pycoll_buffer buffer)
     const size_t *offsets = is_input ? arguments->in_offsets : arguments->out_offsets;
     if (offsets)
         return offsets[ranks];
+    offsets = is_input ? arguments->out_offsets : arguments->in_offsets;
+    if (offsets)
+        return offsets[request->group->roster.rank + 1] - offsets[request->group->roster.rank];
     switch (arguments->call.collective) {
     case PYCOLL_REDUCE_SCATTER:
     case PYCOLL_SCATTER:

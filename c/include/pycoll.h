@@ -120,6 +120,15 @@ pycoll_status pycoll_ireduce_scatter(pycoll_group *group, const void *in, void *
 pycoll_status pycoll_iallgather(pycoll_group *group, const void *in, void *out, size_t count,
                                 pycoll_dtype dtype, pycoll_request **request);
 
+/* The same two with uneven parts, which lie end to end: rank r's has `counts[r]` elements, perhaps
+ * none. `counts` is equal on all ranks, and need not outlive the function. */
+pycoll_status pycoll_ireduce_scatterv(pycoll_group *group, const void *in, void *out,
+                                      const size_t *counts, pycoll_dtype dtype, pycoll_op op,
+                                      pycoll_request **request);
+pycoll_status pycoll_iallgatherv(pycoll_group *group, const void *in, void *out,
+                                 const size_t *counts, pycoll_dtype dtype,
+                                 pycoll_request **request);
+
 pycoll_status pycoll_ibroadcast(pycoll_group *group, void *buf, size_t count, pycoll_dtype dtype,
                                 int root, pycoll_request **request);
 

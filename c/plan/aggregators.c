@@ -32,6 +32,7 @@ static void program(pycoll_builder *builder) {
         pycoll_build_routed(builder);
         return;
     }
+    builder->cursor->stage_units = builder->range.count;
     reduce(builder);
     pycoll_wire_reduction(
         builder, 0, pycoll_is_staged(plan->setup, &plan->call, plan->schedule) ? stage : out, out);

@@ -2,6 +2,16 @@
 
 #include "kernels/kernels.h"
 
+void pycoll_call_measure_parts(pycoll_call *call, const size_t *offsets, int ranks) {
+    size_t largest = 0, element_bytes = pycoll_dtype_bytes(call->dtype);
+    for (int rank = 0; rank < ranks; rank++)
+        if (offsets[rank + 1] - offsets[rank] > largest)
+            largest = offsets[rank + 1] - offsets[rank];
+    bool even = offsets[ranks] / (size_t)ranks == largest;
+    call->count = largest / element_bytes;
+    call->total = even ? 0 : offsets[ranks] / element_bytes;
+}
+
 const char *pycoll_collective_name(pycoll_collective collective) {
     static const char *const names[PYCOLL_COLLECTIVES] = {
         "allreduce", "reduce_scatter", "allgather", "broadcast", "reduce",
@@ -35,7 +45,11 @@ void pycoll_call_describe(const pycoll_call *call, pycoll_text *text) {
         return;
     }
     bool uneven = collective == PYCOLL_ALLTOALL && call->root < 0;
-    pycoll_append(text, uneven ? "(splits" : "(count=%zu", call->count);
+    if (call->total > 0)
+        pycoll_append(text, "(splits of up to %zu and in all %zu elements", call->count,
+                      call->total);
+    else
+        pycoll_append(text, uneven ? "(splits" : "(count=%zu", call->count);
     pycoll_append(text, ", dtype=%s", pycoll_dtype_name(call->dtype));
     if (pycoll_call_reduces(call))
         pycoll_append(text, ", op=%s", pycoll_op_name(call->op));
@@ -49,7 +63,8 @@ void pycoll_call_describe(const pycoll_call *call, pycoll_text *text) {
 }
 
 bool pycoll_calls_equal(const pycoll_call *call, const pycoll_call *other) {
-    return call->count == other->count && call->collective == other->collective &&
-           call->dtype == other->dtype && call->op == other->op &&
-           call->algorithm == other->algorithm && call->root == other->root;
+    return call->count == other->count && call->total == other->total &&
+           call->collective == other->collective && call->dtype == other->dtype &&
+           call->op == other->op && call->algorithm == other->algorithm &&
+           call->root == other->root;
 }

@@ -36,12 +36,18 @@ typedef struct {
     /* Where a buffer has a part for each rank, the elements in one part. An alltoall with uneven
      * parts has a count of 0 and a `root` of -1. */
     size_t count;
+    /* A reduce_scatter or an allgather with uneven parts: the elements in all of them, and `count`
+     * is the largest. Otherwise 0. */
+    size_t total;
 } pycoll_call;
 
 /* The size of `count` elements. */
 static inline size_t pycoll_call_bytes(const pycoll_call *call) {
     return call->count * pycoll_dtype_bytes(call->dtype);
 }
+
+/* Set `count` and `total` from the byte offsets of the ranks' parts, and then of the end. */
+void pycoll_call_measure_parts(pycoll_call *call, const size_t *offsets, int ranks);
 
 const char *pycoll_collective_name(pycoll_collective collective);
 const char *pycoll_algorithm_name(pycoll_algorithm algorithm);

@@ -145,7 +145,8 @@ static double enter_lane(account *books, int lane, double twins) {
     if (units == 0)
         return 0;
     double bytes = units / fragments / books->leaders *
-                   (double)pycoll_bytes_per_unit(books->setup, books->call, schedule);
+                   pycoll_parts_in_unit(books->setup, books->call) *
+                   (double)pycoll_wire_unit_bytes(books->setup, books->call, schedule);
     double split = each > 1 ? window - 1 : 0; /* to start out of step, and end so */
     double chains_s[PYCOLL_MAX_COST_TERMS][WAYS] = {{0}}, chain_s = 0;
 
@@ -218,14 +219,16 @@ static double across_nodes_s(const pycoll_setup *setup, const pycoll_call *call,
     return schedule->window == 1 ? slow_s : fast_s + fmax(0, slow_s - fast_s) / fragments;
 }
 
-size_t pycoll_bytes_per_unit(const pycoll_setup *setup, const pycoll_call *call,
-                             const pycoll_schedule *schedule) {
-    size_t ranks = (size_t)setup->embedding->ranks;
-    if (call->collective > PYCOLL_REDUCE) /* one unit stands for the whole call */
-        return ranks * pycoll_units(call);
-    bool staged = pycoll_is_staged(setup, call, schedule);
-    return (pycoll_has_parts(call) ? ranks : 1) *
-           pycoll_unit_bytes(call, staged ? PYCOLL_STAGE : PYCOLL_IN);
+size_t pycoll_wire_unit_bytes(const pycoll_setup *setup, const pycoll_call *call,
+                              const pycoll_schedule *schedule) {
+    return pycoll_unit_bytes(call,
+                             pycoll_is_staged(setup, call, schedule) ? PYCOLL_STAGE : PYCOLL_IN);
+}
+
+double pycoll_parts_in_unit(const pycoll_setup *setup, const pycoll_call *call) {
+    if (call->total > 0)
+        return (double)call->total / (double)call->count;
+    return pycoll_has_parts(call) || call->collective > PYCOLL_REDUCE ? setup->embedding->ranks : 1;
 }
 
 double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
@@ -233,8 +236,9 @@ double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
     const pycoll_embedding *embedding = setup->embedding;
     const pycoll_machine *machine = &setup->machine;
     bool staged = pycoll_is_staged(setup, call, schedule);
-    double units = call->collective > PYCOLL_REDUCE ? 1 : (double)pycoll_units(call);
-    double bytes = units * (double)pycoll_bytes_per_unit(setup, call, schedule);
+    double units = (double)pycoll_units(call);
+    double bytes = units * pycoll_parts_in_unit(setup, call) *
+                   (double)pycoll_wire_unit_bytes(setup, call, schedule);
     bool both_ways = call->collective == PYCOLL_ALLREDUCE ||
                      (pycoll_has_parts(call) && staged && !pycoll_ends_at_owners(setup, schedule));
     double ways = both_ways ? 2 : 1, slots = schedule->lanes * schedule->window;

@@ -52,6 +52,8 @@ void pycoll_build_fragment(pycoll_cursor *cursor, pycoll_range fragment) {
                               .in = {PYCOLL_IN, fragment.begin},
                               .out = {PYCOLL_OUT, fragment.begin}};
     cursor->phases = 0;
+    cursor->current = fragment;
+    cursor->stage_units = 0;
     (entry->program ? entry->program : pycoll_build_routed)(&builder);
 }
 
@@ -70,49 +72,55 @@ static bool next_fragment(pycoll_cursor *cursor) {
 
 bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step) {
     while (cursor->phase < cursor->phases || next_fragment(cursor)) {
-        const pycoll_phase *phase = &cursor->program[cursor->phase];
-        if (cursor->index == phase->steps) {
+        pycoll_phase *phase = &cursor->program[cursor->phase];
+        if (cursor->index == phase->steps * phase->passes) {
             cursor->phase++;
             cursor->index = 0;
             continue;
         }
         size_t index = cursor->index++;
         cursor->order++;
-        step->action = phase->action;
-        step->from = phase->from;
-        step->to = phase->to;
-        step->within_node = phase->row.within_node;
-        step->overwrites_sends = phase->symmetric;
-        step->returns_result = phase->returns_result;
-        step->zero_copy = phase->zero_copy;
-        step->sends = step->receives = 0;
-        phase->distribute(phase, phase->action == PYCOLL_COMBINE ? phase->steps - 1 - index : index,
-                          step);
+        phase->pass = index % phase->passes;
+        pycoll_take_step(phase, index / phase->passes, step);
         if (step->sends > 0 || step->receives > 0 || step->within_node)
             return true;
     }
     return false;
 }
 
+static size_t inbox_bytes_of(const pycoll_phase *phase, size_t most_between_nodes) {
+    if (phase->action != PYCOLL_COMBINE &&
+        (phase->access != PYCOLL_AS_WIRED || phase->addressing != PYCOLL_SCATTERED))
+        return 0;
+    size_t units =
+        phase->row.within_node ? phase->inbox : pycoll_min(phase->inbox, most_between_nodes);
+    return units * pycoll_unit_bytes(&phase->plan->call, phase->from);
+}
+
+/* No part of a smaller fragment is larger than the same part of the largest. Uneven parts need no
+ * more than even ones of the largest size would, nor more than if one block had them all. */
 pycoll_scratch pycoll_plan_scratch(const pycoll_plan *plan) {
     const pycoll_schedule *schedule = plan->schedule;
-    size_t ranks = (size_t)plan->setup->embedding->ranks;
+    size_t most_staged = SIZE_MAX, most_received = SIZE_MAX;
     pycoll_scratch scratch = {0, 0};
     pycoll_cursor cursor;
+    pycoll_plan even = *plan;
 
-    if (pycoll_is_staged(plan->setup, &plan->call, schedule) || (size_t)plan->rank >= ranks)
-        scratch.stage_bytes = schedule->fragment * (pycoll_has_parts(&plan->call) ? ranks : 1) *
-                              pycoll_unit_bytes(&plan->call, PYCOLL_STAGE);
-    /* No part of a smaller fragment is larger than the same part of the largest. */
+    even.call.total = 0;
+    if (plan->call.total > 0 && schedule->entry->shape) {
+        most_staged =
+            pycoll_most_in_pieces(&plan->call, plan->setup->embedding->ranks, schedule->fragment);
+        most_received = most_staged * schedule->entry->shape(plan->setup, schedule).operands;
+    }
     for (int lane = 0; lane < schedule->lanes; lane++) {
-        pycoll_cursor_start(&cursor, plan, lane);
+        pycoll_cursor_start(&cursor, &even, lane);
         pycoll_build_fragment(&cursor, (pycoll_range){0, schedule->fragment});
-        for (const pycoll_phase *phase = cursor.program; phase < cursor.program + cursor.phases;
-             phase++)
-            if (phase->action == PYCOLL_COMBINE)
-                scratch.inbox_bytes =
-                    pycoll_max(scratch.inbox_bytes,
-                               phase->inbox * pycoll_unit_bytes(&plan->call, phase->from));
+        scratch.stage_bytes =
+            pycoll_max(scratch.stage_bytes, pycoll_min(cursor.stage_units, most_staged) *
+                                                pycoll_unit_bytes(&plan->call, PYCOLL_STAGE));
+        for (int at = 0; at < cursor.phases; at++)
+            scratch.inbox_bytes =
+                pycoll_max(scratch.inbox_bytes, inbox_bytes_of(&cursor.program[at], most_received));
     }
     return scratch;
 }

@@ -8,7 +8,8 @@
 enum {
     WIDEST_CHUNKED_WINDOW = 16,
     LANE_BYTES_IN_FLIGHT = 1 << 20,
-    EAGER_BACKLOG = 8 /* in messages of the largest eager size */
+    LONGEST_PIECE_BYTES = 4 << 20, /* where no scratch limits it: a step should show progress */
+    EAGER_BACKLOG = 8              /* in messages of the largest eager size */
 };
 
 static bool has_cycle(const pycoll_grid *grid) {
@@ -69,6 +70,39 @@ static double best_chunk_bytes(const pycoll_setup *setup, int depth, double byte
                 (double)machine->eager_bytes + 256);
 }
 
+/* The longest message for which a slot's inbox and stage fit its `room`, in units. */
+static size_t longest_message(const pycoll_setup *setup, const pycoll_call *call,
+                              const pycoll_schedule *schedule, pycoll_fragment_shape shape,
+                              size_t room) {
+    size_t staged = shape.messages * (size_t)pycoll_leaders(setup, schedule);
+    if (schedule->unstaged)
+        return LONGEST_PIECE_BYTES;
+    if (!pycoll_is_staged(setup, call, schedule) && !schedule->entry->adds_once)
+        staged = 0;
+    else if (pycoll_stage_is_compact(setup, call, schedule))
+        staged = shape.staged && setup->embedding->most_local == 1 ? shape.staged : shape.messages;
+    bool only_copies =
+        call->collective == PYCOLL_ALLGATHER && pycoll_ends_at_owners(setup, schedule);
+    return pycoll_max(1, room / (staged + (only_copies ? 0 : shape.operands)));
+}
+
+static size_t longest_fragment(const pycoll_setup *setup, const pycoll_call *call,
+                               const pycoll_schedule *schedule, pycoll_fragment_shape shape,
+                               size_t message, size_t room) {
+    size_t ranks = (size_t)setup->embedding->ranks;
+    size_t whole = message * shape.messages * (size_t)pycoll_leaders(setup, schedule);
+    if (schedule->unstaged)
+        return message;
+    if (!pycoll_has_parts(call))
+        return whole;
+    /* Very uneven parts allow longer fragments, even if all the pieces were in one message. */
+    size_t lopsided = pycoll_min(whole, room / (1 + shape.operands));
+    if (call->total == 0 || lopsided <= ranks)
+        return pycoll_max(1, whole / ranks);
+    return pycoll_max(whole / ranks, pycoll_max(1, (size_t)((double)(lopsided - ranks) /
+                                                            pycoll_parts_in_unit(setup, call))));
+}
+
 /* Give each lane `window` slots of at least `fragments` fragments, and price the result. */
 static void cut(const pycoll_setup *setup, const pycoll_call *call, size_t window, size_t fragments,
                 size_t chunk_bytes, pycoll_schedule *schedule) {
@@ -78,24 +112,23 @@ static void cut(const pycoll_setup *setup, const pycoll_call *call, size_t windo
     for (int lane = 0; lane < schedule->lanes; lane++)
         lane_units = pycoll_max(lane_units, schedule->lane[lane].range.count);
 
-    bool staged = pycoll_is_staged(setup, call, schedule);
-    bool holds_fragment = staged || schedule->entry->adds_once;
+    size_t unit_bytes = pycoll_wire_unit_bytes(setup, call, schedule);
+    double parts = pycoll_parts_in_unit(setup, call);
+    size_t leaders = (size_t)pycoll_leaders(setup, schedule);
+    size_t room = PYCOLL_SCRATCH_BYTES / (window * (size_t)schedule->lanes) / unit_bytes;
+    size_t chunk = chunk_bytes ? pycoll_max(1, chunk_bytes / unit_bytes) : SIZE_MAX;
     pycoll_fragment_shape shape = schedule->entry->shape(setup, schedule);
-    shape.messages *= (size_t)pycoll_leaders(setup, schedule);
-    size_t room = PYCOLL_SCRATCH_BYTES / (window * (size_t)schedule->lanes) /
-                  (shape.operands + (holds_fragment ? shape.messages : 0));
-    size_t unit_bytes = pycoll_unit_bytes(call, staged ? PYCOLL_STAGE : PYCOLL_IN);
-    size_t parts = pycoll_bytes_per_unit(setup, call, schedule) / unit_bytes;
-    size_t message = pycoll_max(1, pycoll_min(room, chunk_bytes ? chunk_bytes : room) / unit_bytes);
+    size_t message = pycoll_min(chunk, longest_message(setup, call, schedule, shape, room));
 
     schedule->window = (int)window;
-    schedule->fragment = pycoll_min(pycoll_max(1, message * shape.messages / parts),
+    schedule->fragment = pycoll_min(longest_fragment(setup, call, schedule, shape, message, room),
                                     pycoll_ceil_div(lane_units, window * fragments));
     schedule->chunk = message;
     if (chunk_bytes == 0) {
-        size_t carried = schedule->fragment * parts / (size_t)setup->embedding->fewest_local;
-        double best = best_chunk_bytes(setup, shape.depth, (double)(carried * unit_bytes),
-                                       pycoll_units(call) * parts * unit_bytes);
+        double unit = parts * (double)unit_bytes;
+        double best = best_chunk_bytes(setup, shape.depth,
+                                       (double)schedule->fragment * unit / (double)leaders,
+                                       (size_t)((double)pycoll_units(call) * unit));
         schedule->chunk = pycoll_min(message, pycoll_max(1, (size_t)best / unit_bytes));
     }
     schedule->seconds = pycoll_cost(setup, call, schedule);
@@ -141,7 +174,7 @@ static void cut_cheapest(const pycoll_setup *setup, const pycoll_call *call, siz
     }
 }
 
-void pycoll_cut_pipeline(const pycoll_setup *setup, const pycoll_call *call,
+static void cut_pipeline(const pycoll_setup *setup, const pycoll_call *call,
                          pycoll_schedule *schedule) {
     size_t chunk_bytes = setup->chunk_bytes ? setup->chunk_bytes : setup->machine.chunk_bytes;
     size_t widest = (size_t)(pycoll_most_slots(setup) / schedule->lanes);
@@ -149,4 +182,28 @@ void pycoll_cut_pipeline(const pycoll_setup *setup, const pycoll_call *call,
         pycoll_cut_into_chunks(setup, call, widest, chunk_bytes, schedule);
     else
         cut_cheapest(setup, call, pycoll_min(widest, PYCOLL_USUAL_WINDOW), schedule);
+}
+
+/* An allgather can skip the stage if few enough pieces make up a message to be listed in a step.
+ * Even ones can be counted out over several passes. */
+static bool may_skip_stage(const pycoll_setup *setup, const pycoll_call *call,
+                           const pycoll_schedule *schedule) {
+    const pycoll_embedding *embedding = setup->embedding;
+    if (call->collective != PYCOLL_ALLGATHER || !schedule->entry->sends_whole_pieces ||
+        embedding->most_local > 1)
+        return false;
+    size_t messages = schedule->entry->shape(setup, schedule).messages;
+    return call->total == 0 || (size_t)embedding->nodes <= PYCOLL_PIECES_AT_ONCE * messages;
+}
+
+void pycoll_cut_pipeline(const pycoll_setup *setup, const pycoll_call *call,
+                         pycoll_schedule *schedule) {
+    pycoll_schedule unstaged = *schedule;
+    cut_pipeline(setup, call, schedule);
+    if (!may_skip_stage(setup, call, schedule))
+        return;
+    unstaged.unstaged = true;
+    cut_pipeline(setup, call, &unstaged);
+    if (unstaged.seconds <= schedule->seconds)
+        *schedule = unstaged;
 }

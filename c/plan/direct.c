@@ -6,7 +6,7 @@ static void send_to_row(const pycoll_phase *phase, pycoll_step *step, pycoll_ran
                         size_t posted_at) {
     for (int position = 0; position < phase->row.length; position++) {
         if (position == phase->row.position)
-            pycoll_step_copy(phase, step, range);
+            pycoll_step_copy(phase, step, range, posted_at);
         else
             pycoll_step_send(phase, step, pycoll_rank_at(phase->plan, &phase->row, position), range,
                              posted_at);
@@ -22,7 +22,7 @@ static void distribute_from_owners(const pycoll_phase *phase, size_t index, pyco
         /* Each rank starts with another owner, so that no one link is everyone's first. */
         int owner = (row->position + turn) % owners;
         int position = phase->as.direct.first_owner + owner;
-        pycoll_range piece = pycoll_piece(pycoll_part(phase->range, owners, owner), size, index);
+        pycoll_range piece = pycoll_piece(pycoll_block(phase, owners, owner), size, index);
         size_t posted_at = (size_t)owner * size;
         if (position == row->position)
             send_to_row(phase, step, piece, posted_at);
@@ -32,26 +32,33 @@ static void distribute_from_owners(const pycoll_phase *phase, size_t index, pyco
     }
 }
 
-void pycoll_build_direct(pycoll_builder *builder, pycoll_row row, int owners, int first_owner) {
-    const pycoll_plan *plan = builder->plan;
-    pycoll_range range = builder->range, kept = {range.begin, 0};
-    if (row.position >= first_owner && row.position < first_owner + owners)
-        kept = pycoll_part(range, owners, row.position - first_owner);
+/* What a rank posts for each owner in one round. Between nodes there are many slots, each with an
+ * inbox for a piece from every other rank, so those pieces must fit a mailbox buffer too. */
+static size_t mailbox_piece(const pycoll_plan *plan, int owners) {
+    const pycoll_embedding *embedding = plan->setup->embedding;
+    bool staged = pycoll_is_staged(plan->setup, &plan->call, plan->schedule);
+    size_t unit_bytes = pycoll_unit_bytes(&plan->call, staged ? PYCOLL_STAGE : PYCOLL_IN);
+    size_t pieces = (size_t)owners;
+    if (embedding->nodes > 1 && plan->call.collective != PYCOLL_BROADCAST)
+        pieces = pycoll_max(pieces, (size_t)embedding->most_local - 1);
+    return pycoll_mailbox_buffer_bytes(plan->setup) / (unit_bytes * pieces);
+}
 
-    size_t largest = pycoll_part(range, owners, 0).count, piece = largest;
-    if (row.within_node) {
-        bool staged = pycoll_is_staged(plan->setup, &plan->call, plan->schedule);
-        size_t unit_bytes = pycoll_unit_bytes(&plan->call, staged ? PYCOLL_STAGE : PYCOLL_IN);
-        piece = pycoll_mailbox_buffer_bytes(plan->setup) / (unit_bytes * (size_t)owners);
-    }
-    pycoll_phase *phase = pycoll_add_phase(builder, distribute_from_owners, kept);
+void pycoll_build_direct(pycoll_builder *builder, pycoll_row row, int owners, int first_owner) {
+    pycoll_phase *phase = pycoll_add_splitting_phase(builder, distribute_from_owners, owners,
+                                                     row.position - first_owner);
+    size_t largest = pycoll_largest_block(phase, owners);
+    size_t piece = row.within_node ? mailbox_piece(builder->plan, owners) : largest;
+
     phase->row = row;
     phase->as.direct.owners = owners;
     phase->as.direct.first_owner = first_owner;
     phase->as.direct.piece = piece;
     phase->steps = pycoll_ceil_div(largest, piece);
     phase->inbox =
-        (size_t)(row.length - (row.position < row.length)) * pycoll_min(piece, kept.count);
+        (size_t)(row.length - (row.position < row.length)) * pycoll_min(piece, phase->kept.count);
+    phase->transit_origin = phase->kept.count;
+    phase->stage_units = phase->kept.count + (size_t)owners * piece;
 }
 
 static void swap_with_row(const pycoll_phase *phase, size_t index, pycoll_step *step) {

@@ -74,8 +74,8 @@ static void build_pipeline(pycoll_builder *builder, const pycoll_ordered_tree *t
 /* The parts of the nodes in the subtree at `position`. */
 static pycoll_range parts_below(const pycoll_phase *phase, int position) {
     int nodes = phase->row.length, last = phase->as.gather.tree->end[position] - 1;
-    size_t begin = pycoll_part(phase->range, nodes, position).begin;
-    pycoll_range last_part = pycoll_part(phase->range, nodes, last);
+    size_t begin = pycoll_block(phase, nodes, position).begin;
+    pycoll_range last_part = pycoll_block(phase, nodes, last);
     return (pycoll_range){begin, last_part.begin + last_part.count - begin};
 }
 
@@ -116,8 +116,7 @@ static void gather_up(const pycoll_phase *phase, size_t index, pycoll_step *step
 
 static void build_gather(pycoll_builder *builder, const pycoll_ordered_tree *tree) {
     pycoll_row row = row_of(builder->plan, tree);
-    pycoll_phase *phase =
-        pycoll_add_phase(builder, gather_up, pycoll_part(builder->range, row.length, row.position));
+    pycoll_phase *phase = pycoll_add_splitting_phase(builder, gather_up, row.length, row.position);
     phase->row = row;
     phase->as.gather.tree = tree;
     pycoll_range all = parts_below(phase, row.position);
@@ -172,7 +171,7 @@ static void cost_terms(pycoll_costing *costing) {
 static pycoll_fragment_shape shape(const pycoll_setup *setup, const pycoll_schedule *schedule) {
     const pycoll_forest *forest = forest_of(setup, schedule);
     return (pycoll_fragment_shape){4 * (size_t)forest->height, (size_t)forest->max_children + 1,
-                                   forest->height};
+                                   forest->height, 0};
 }
 
 /* Those who ask for the torus want all links busy. Where there is a forest, it has few axes or

@@ -15,10 +15,12 @@ core_sources += files(
     'phase.c',
     'profile.c',
     'program.c',
+    'range.c',
     'ring.c',
     'select.c',
     'swing.c',
     'traffic.c',
     'tree.c',
+    'verbs.c',
     'zero_copy.c',
 )

@@ -20,6 +20,7 @@ typedef struct {
     size_t messages; /* the share itself */
     size_t operands; /* the inbox */
     int depth;       /* the nodes that a pipeline of chunks passes through; 0 if there is none */
+    size_t staged;   /* a compact stage; 0 if that is the whole share */
 } pycoll_fragment_shape;
 
 struct pycoll_method_entry {
@@ -40,6 +41,7 @@ struct pycoll_method_entry {
     /* Optional: `reduce` can leave each node an equal part, and this is the node that gets `part`.
      */
     int (*owner)(const pycoll_plan *plan, const pycoll_lane *lane, int part);
+    bool sends_whole_pieces; /* with `owner`: each message is one block of its phase's row */
     bool one_leader; /* one rank of each node uses the network, not as many as all nodes have */
     bool adds_once;  /* the owner takes all operands from the network in one step */
     /* Optional: all phases of one fragment, in place of pycoll_build_routed. */

@@ -31,14 +31,12 @@ static void allreduce(pycoll_builder *builder, pycoll_row node) {
 
 /* The parts already lie in their owners' order, and one fragment covers them all. */
 static void parts(pycoll_builder *builder, pycoll_row node) {
-    const pycoll_plan *plan = builder->plan;
-    size_t units = builder->range.count;
-    bool reduces = pycoll_call_reduces(&plan->call);
+    bool reduces = pycoll_call_reduces(&builder->plan->call);
     pycoll_place in = builder->in, out = builder->out;
 
-    (reduces ? &out : &in)->origin -= (size_t)plan->rank * units;
-    builder->range.count = (size_t)node.length * units;
+    pycoll_take_all_pieces(builder, false);
     pycoll_build_direct(builder, node, node.length, 0);
+    (reduces ? &out : &in)->origin -= builder->range.begin;
     pycoll_wire(builder->cursor->program, reduces ? PYCOLL_COMBINE : PYCOLL_COPY, in, out);
 }
 

@@ -17,7 +17,7 @@ enum { PARTNERS_AT_ONCE = 8 };
 static void swap_parts(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     const pycoll_plan *plan = phase->plan;
     int ranks = plan->setup->embedding->ranks;
-    size_t pieces = phase->as.parts.piece, piece = index % pieces;
+    size_t pieces = phase->as.pieces, piece = index % pieces;
     int first = (int)(index / pieces) * PARTNERS_AT_ONCE;
 
     for (int shift = first; shift < ranks && shift < first + PARTNERS_AT_ONCE; shift++) {
@@ -41,8 +41,8 @@ static void program(pycoll_builder *builder) {
                                                  pycoll_part_for(plan, PYCOLL_OUT, peer).count));
 
     pycoll_phase *phase = pycoll_add_phase(builder, swap_parts, builder->range);
-    phase->as.parts.piece = pycoll_ceil_div(largest, PYCOLL_MAX_MESSAGE_BYTES);
-    phase->steps = phase->as.parts.piece * pycoll_ceil_div((size_t)ranks, PARTNERS_AT_ONCE);
+    phase->as.pieces = pycoll_ceil_div(largest, PYCOLL_MAX_MESSAGE_BYTES);
+    phase->steps = phase->as.pieces * pycoll_ceil_div((size_t)ranks, PARTNERS_AT_ONCE);
     pycoll_wire(phase, PYCOLL_COPY, builder->in, builder->out);
 }
 
@@ -58,9 +58,8 @@ static void cost_terms(pycoll_costing *costing) {
                     (costing->call->collective == PYCOLL_ALLTOALL ? term->hops : 1);
 }
 
-/* Uneven parts may be empty here and not elsewhere, so there is always one fragment. */
 static void cut(const pycoll_setup *setup, const pycoll_call *call, pycoll_schedule *schedule) {
-    pycoll_cut_whole(1, schedule);
+    pycoll_cut_whole(pycoll_units(call), schedule);
     schedule->seconds = pycoll_cost(setup, call, schedule);
 }
 

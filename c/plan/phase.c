@@ -1,60 +1,5 @@
 #include "plan/phase.h"
 
-pycoll_range pycoll_part(pycoll_range range, int parts, int index) {
-    if (parts == 1)
-        return range;
-    size_t each = range.count / (size_t)parts, extra = range.count % (size_t)parts;
-    size_t before = (size_t)index;
-    return (pycoll_range){range.begin + before * each + pycoll_min(before, extra),
-                          each + (before < extra)};
-}
-
-size_t pycoll_unit_bytes(const pycoll_call *call, pycoll_buffer buffer) {
-    if (!pycoll_call_reduces(call))
-        return 1;
-    return buffer == PYCOLL_STAGE ? pycoll_partial_bytes(call->dtype, call->op)
-                                  : pycoll_dtype_bytes(call->dtype);
-}
-
-static void send(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
-                 size_t posted_at, bool from_result) {
-    if (range.count == 0)
-        return;
-    size_t origin = from_result ? phase->to_origin : phase->from_origin;
-    step->send[step->sends++] = (pycoll_transfer){
-        peer, from_result ? phase->to : phase->from, origin + range.begin, range.count, posted_at,
-        false};
-}
-
-static void receive(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
-                    size_t source) {
-    if (range.count == 0)
-        return;
-    step->receive[step->receives++] = (pycoll_transfer){
-        peer, phase->from, phase->to_origin + range.begin, range.count, source, false};
-}
-
-void pycoll_step_send(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
-                      size_t posted_at) {
-    if (phase->action == PYCOLL_COMBINE)
-        receive(phase, step, peer, range, posted_at);
-    else
-        send(phase, step, peer, range, posted_at, false);
-}
-
-void pycoll_step_copy(const pycoll_phase *phase, pycoll_step *step, pycoll_range range) {
-    if (phase->action != PYCOLL_COPY || phase->from != phase->to)
-        receive(phase, step, phase->plan->rank, range, phase->from_origin + range.begin);
-}
-
-void pycoll_step_receive(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
-                         size_t posted_at, bool relayed) {
-    if (phase->action == PYCOLL_COMBINE)
-        send(phase, step, peer, range, posted_at, relayed);
-    else
-        receive(phase, step, peer, range, posted_at);
-}
-
 pycoll_phase *pycoll_add_phase(pycoll_builder *builder,
                                void (*distribute)(const pycoll_phase *, size_t, pycoll_step *),
                                pycoll_range kept) {
@@ -66,12 +11,50 @@ pycoll_phase *pycoll_add_phase(pycoll_builder *builder,
     phase->range = builder->range;
     phase->kept = kept;
     phase->inbox = 0;
-    phase->combines = true;
+    phase->cursor = builder->cursor;
+    phase->positions = builder->positions;
+    phase->stage_units = phase->transit_origin = 0;
     phase->symmetric = false;
     phase->returns_result = phase->zero_copy = false;
     phase->row.within_node = false;
     builder->range = kept;
     return phase;
+}
+
+pycoll_range pycoll_block(const pycoll_phase *phase, int blocks, int index) {
+    if (phase->positions.count == 0)
+        return pycoll_part(phase->range, blocks, index);
+    return pycoll_pieces_at(&phase->cursor->layout, pycoll_part(phase->positions, blocks, index));
+}
+
+size_t pycoll_largest_block(const pycoll_phase *phase, int blocks) {
+    size_t largest = pycoll_block(phase, blocks, 0).count;
+    for (int index = 1; phase->positions.count > 0 && index < blocks; index++)
+        largest = pycoll_max(largest, pycoll_block(phase, blocks, index).count);
+    return largest;
+}
+
+pycoll_phase *pycoll_add_splitting_phase(pycoll_builder *builder,
+                                         void (*distribute)(const pycoll_phase *, size_t,
+                                                            pycoll_step *),
+                                         int blocks, int index) {
+    pycoll_phase *phase =
+        pycoll_add_phase(builder, distribute, (pycoll_range){builder->range.begin, 0});
+    builder->positions.count = 0;
+    if (index >= 0 && index < blocks) {
+        builder->range = phase->kept = pycoll_block(phase, blocks, index);
+        if (phase->positions.count > 0)
+            builder->positions = pycoll_part(phase->positions, blocks, index);
+    }
+    return phase;
+}
+
+void pycoll_take_all_pieces(pycoll_builder *builder, bool in_owners_order) {
+    pycoll_range all = {0, (size_t)builder->plan->setup->embedding->ranks};
+    pycoll_lay_out_pieces(builder->cursor, in_owners_order);
+    builder->range = pycoll_pieces_at(&builder->cursor->layout, all);
+    if (builder->plan->call.total > 0)
+        builder->positions = all;
 }
 
 void pycoll_wire(pycoll_phase *phase, pycoll_action action, pycoll_place from, pycoll_place to) {
@@ -80,14 +63,16 @@ void pycoll_wire(pycoll_phase *phase, pycoll_action action, pycoll_place from, p
     phase->from_origin = from.origin;
     phase->to = to.buffer;
     phase->to_origin = to.origin;
+    phase->access = PYCOLL_AS_WIRED;
+    phase->addressing = PYCOLL_CONTIGUOUS;
+    phase->passes = 1;
 }
 
 void pycoll_wire_reduction(pycoll_builder *builder, int first, pycoll_place from, pycoll_place to) {
     for (int at = first; at < builder->cursor->phases; at++) {
         pycoll_phase *phase = &builder->cursor->program[at];
         pycoll_wire(phase, PYCOLL_COMBINE, from, to);
-        if (phase->combines)
-            from = to;
+        from = to;
     }
 }
 
@@ -115,7 +100,7 @@ void pycoll_distribute_instead(pycoll_builder *builder, int first, pycoll_place 
 
 static void move_range(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     (void)index;
-    pycoll_step_copy(phase, step, phase->range);
+    pycoll_step_copy(phase, step, phase->range, 0);
 }
 
 pycoll_phase *pycoll_build_move(pycoll_builder *builder, pycoll_range range) {
@@ -169,9 +154,16 @@ bool pycoll_is_staged(const pycoll_setup *setup, const pycoll_call *call,
                       const pycoll_schedule *schedule) {
     const pycoll_embedding *embedding = setup->embedding;
     if (call->collective != PYCOLL_ALLREDUCE)
-        return embedding->nodes > 1 && (pycoll_has_parts(call) || pycoll_call_reduces(call));
+        return embedding->nodes > 1 && !schedule->unstaged &&
+               (pycoll_has_parts(call) || pycoll_call_reduces(call));
     /* Partial results only travel if an element is added to in more than one step. */
     bool adds_once = schedule->entry->adds_once ? embedding->most_local == 1
                                                 : embedding->nodes == 1 || embedding->ranks == 2;
     return !adds_once && pycoll_has_partial_form(call->dtype, call->op);
+}
+
+bool pycoll_stage_is_compact(const pycoll_setup *setup, const pycoll_call *call,
+                             const pycoll_schedule *schedule) {
+    return call->collective == PYCOLL_ALLREDUCE ||
+           (pycoll_has_parts(call) && pycoll_ends_at_owners(setup, schedule));
 }

@@ -63,11 +63,13 @@ typedef struct {
 /* How a call will run. Equal on all ranks.
  *
  * Ranges count elements if the call reduces, else bytes. For reduce_scatter and allgather they lie
- * within one rank's part, and a fragment is the same range of every rank's part. */
+ * within one rank's part, and a fragment is the same range of every rank's part. With uneven parts
+ * they lie within the largest, and the others are cut in proportion. */
 typedef struct {
     pycoll_method method;
     const pycoll_method_entry *entry; /* the method's row in the table of select.c */
     bool flat;                        /* swing only: take the nodes as one row, not axis by axis */
+    bool unstaged; /* allgather only: each piece of a part is a message, from output to output */
     int lanes;
     pycoll_lane lane[PYCOLL_MAX_LANES];
     int window;      /* slots per lane */
@@ -106,7 +108,8 @@ typedef struct {
     const pycoll_schedule *schedule;
     pycoll_call call;
     int rank;
-    /* An uneven alltoall only: where each rank's part starts, in bytes, and then the end. */
+    /* Uneven parts only: where each rank's part starts, in bytes, and then the end. An alltoall has
+     * both, a reduce_scatter the first and an allgather the second. */
     const size_t *in_offsets, *out_offsets;
 } pycoll_plan;
 
@@ -121,10 +124,10 @@ size_t pycoll_unit_bytes(const pycoll_call *call, pycoll_buffer buffer);
 
 typedef struct {
     size_t stage_bytes;
-    size_t inbox_bytes; /* for the messages that one step reduces */
+    size_t inbox_bytes; /* for the messages that one step reduces or scatters */
 } pycoll_scratch;
 
-/* What each slot needs. */
+/* What each slot needs. It does not depend on the plan's offsets. */
 pycoll_scratch pycoll_plan_scratch(const pycoll_plan *plan);
 
 typedef enum { PYCOLL_COPY, PYCOLL_COMBINE, PYCOLL_CLEAR } pycoll_action;
@@ -138,11 +141,32 @@ typedef struct {
     bool pushed;   /* with zero copy, at both ends: the sender moves it, not the receiver */
 } pycoll_transfer;
 
+typedef struct pycoll_cursor pycoll_cursor;
+
+/* A buffer seen in another order, in which a range is a list of blocks. */
+typedef struct pycoll_layout pycoll_layout;
+
+struct pycoll_layout {
+    /* Where `offset` really lies, up to the end of its block. It is quickest near the last offset
+     * that it was asked for, which it notes in `*layout`; so each thread needs its own copy. */
+    pycoll_range (*locate)(pycoll_layout *layout, size_t offset);
+    const pycoll_cursor *cursor;
+    int position;
+    size_t begin;
+};
+
+typedef enum {
+    PYCOLL_CONTIGUOUS,
+    PYCOLL_GATHERED, /* the `source` of the rank's own data is an offset in the step's layout */
+    PYCOLL_SCATTERED /* a COPY whose receives have offsets in the layout; messages use the inbox */
+} pycoll_addressing;
+
 /* All messages of a step start together, and the step acts once all have finished.
  *
  * COPY puts each receive in `to`. COMBINE reduces each run of receives with the same offset, in
- * order, into `to`. CLEAR zeroes each receive's range. Messages have the form of `from`. Between
- * two ranks, the messages of one slot match in order. */
+ * order, into `to`. CLEAR zeroes each receive's range. Messages have the form of `from`, and a
+ * rank's own data that of its buffer. Between two ranks, the messages of one slot match in order.
+ */
 typedef struct {
     pycoll_action action;
     pycoll_buffer from, to;
@@ -155,6 +179,8 @@ typedef struct {
     /* Within a node, past the mailboxes and so of any size. Between two ranks there is at most one
      * pushed transfer and one other. */
     bool zero_copy;
+    pycoll_addressing addressing;
+    pycoll_layout layout;
     int sends, receives;
     pycoll_transfer *send, *receive; /* the caller's, each with room for pycoll_step_capacity() */
 } pycoll_step;
@@ -174,6 +200,15 @@ typedef struct {
     int length, position;
 } pycoll_row;
 
+/* A buffer, and the offset in it at which a fragment's ranges start. */
+typedef struct {
+    pycoll_buffer buffer;
+    size_t origin; /* may have wrapped round: it is only ever added */
+} pycoll_place;
+
+/* How a phase's ranges relate to memory. verbs.c says more. */
+typedef enum { PYCOLL_AS_WIRED, PYCOLL_THROUGH_STAGE, PYCOLL_BY_PIECES } pycoll_access;
+
 typedef struct pycoll_phase pycoll_phase;
 
 /* A phase is written once, as it distributes data. Run backwards, it reduces. */
@@ -182,19 +217,30 @@ struct pycoll_phase {
     /* Optional: the messages of all steps in one, with the right peers and counts only. */
     void (*summarise)(const pycoll_phase *phase, pycoll_step *step);
     const pycoll_plan *plan;
+    pycoll_cursor *cursor;
     size_t steps;
     pycoll_range range;
-    pycoll_range kept; /* what this rank has before distributing, or after reducing */
-    size_t inbox;      /* the most units that one step reduces */
-    bool combines;     /* whether reducing writes `kept`, or leaves it where it was */
-    bool symmetric;    /* reducing leaves everyone with the result, so nothing is distributed */
+    pycoll_range positions; /* of the uneven parts that make up `range`; else empty */
+    pycoll_range kept;      /* what this rank has before distributing, or after reducing */
+    size_t inbox;           /* the most units that one step reduces */
+    /* If not 0, a stage of this size is enough: `kept` lies at its start, and any other range at
+     * `transit_origin` plus the `posted_at` that the verbs are given. */
+    size_t stage_units, transit_origin;
+    bool symmetric; /* reducing leaves everyone with the result, so nothing is distributed */
     bool returns_result, zero_copy;
     pycoll_action action;
     pycoll_buffer from, to;
     size_t from_origin, to_origin; /* added to offsets */
+    pycoll_access access;
+    pycoll_addressing addressing;
+    pycoll_place user;   /* through the stage: the buffer that the phase starts from, or ends in */
+    size_t passes, pass; /* each step is taken this many times, for a share of its work */
     pycoll_row row;
     union {
-        int direction;
+        struct {
+            int direction;
+            size_t block;
+        } ring;
         struct {
             int peer;
             pycoll_range taken;
@@ -211,24 +257,25 @@ struct pycoll_phase {
             const pycoll_ordered_tree *tree;
             int parent;
         } gather;
-        struct {
-            const pycoll_lane *lane; /* NULL for rank order */
-            size_t piece;
-        } parts;
+        size_t pieces;
     } as;
 };
 
 /* A slot's place in its plan. Its fields are the planner's own. */
-typedef struct {
+struct pycoll_cursor {
     const pycoll_plan *plan;
     const pycoll_lane *lane;
     pycoll_range rest;
     size_t fragment, next_fragment;
+    pycoll_range current; /* the fragment under way */
+    pycoll_layout layout; /* of the user's buffer, for that fragment */
+    bool in_owners_order; /* of the layout's parts, else in the order of the ranks */
+    size_t stage_units;   /* that the fragment uses */
     uint64_t order;
     int phases, phase;
     size_t index;
     pycoll_phase program[PYCOLL_MAX_PHASES];
-} pycoll_cursor;
+};
 
 /* Slots are numbered from 0 to lanes x window - 1. `plan` must outlive the cursor. */
 void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int slot);
@@ -240,7 +287,7 @@ bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step);
 void pycoll_cursor_stop(pycoll_cursor *cursor);
 
 /* Of the slots whose messages have arrived, the one with the lowest order should act first. The
- * earliest fragments then distributed while later ones reduce; taking turns would keep all in step,
+ * earliest fragments then distribute while later ones reduce; taking turns would keep all in step,
  * with the core and the links idle by turns. Any order is correct. */
 uint64_t pycoll_cursor_order(const pycoll_cursor *cursor);
 

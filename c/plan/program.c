@@ -9,6 +9,9 @@
 
 static const pycoll_place stage = {PYCOLL_STAGE, 0};
 
+/* The user's buffer of all parts, as the cursor's layout shows it. */
+static const pycoll_place all_inputs = {PYCOLL_IN, 0}, all_outputs = {PYCOLL_OUT, 0};
+
 static void build_to_owners(pycoll_builder *builder) {
     const pycoll_plan *plan = builder->plan;
     pycoll_row node = pycoll_node_row(plan);
@@ -39,134 +42,162 @@ static void build_to_root(pycoll_builder *builder) {
     }
 }
 
-static void move(pycoll_builder *builder, pycoll_range range, pycoll_place from, pycoll_place to) {
-    bool reduces = pycoll_call_reduces(&builder->plan->call);
-    pycoll_wire(pycoll_build_move(builder, range), reduces ? PYCOLL_COMBINE : PYCOLL_COPY, from,
-                to);
-}
-
-static void allreduce(pycoll_builder *builder, pycoll_place in, pycoll_place out, bool staged) {
-    /* A node's ranks reduce their values straight into the stage. */
-    if (staged && pycoll_node_row(builder->plan).length == 1) {
-        move(builder, builder->range, in, stage);
-        in = stage;
-    }
-    int first = builder->cursor->phases;
-    build_to_owners(builder);
-    int end = builder->cursor->phases;
-    pycoll_wire_reduction(builder, first, in, staged ? stage : out);
-    if (staged)
-        move(builder, builder->range, stage, out);
-    pycoll_distribute_back(builder, first, end, out);
-}
-
-static void reduce(pycoll_builder *builder, pycoll_place in, pycoll_place out, bool staged) {
-    pycoll_range fragment = builder->range;
-    if (staged)
-        move(builder, fragment, in, stage);
-    int first = builder->cursor->phases;
-    build_to_root(builder);
-    pycoll_wire_reduction(builder, first, staged ? stage : in, staged ? stage : out);
-    if (staged && builder->plan->rank == builder->plan->call.root)
-        move(builder, fragment, stage, out);
-}
-
-enum { PARTS_AT_ONCE = 16 };
-
-/* The rank that is left with part `index` of the stage once a lane has reduced it. */
-static int owner_of_part(const pycoll_plan *plan, const pycoll_lane *lane, int index) {
-    if (!lane)
-        return index;
-    const pycoll_embedding *embedding = plan->setup->embedding;
-    int node = plan->schedule->entry->owner(plan, lane, index % embedding->nodes);
-    return embedding->members[embedding->first_member[node] + index / embedding->nodes];
-}
-
-static void move_parts(const pycoll_phase *phase, size_t index, pycoll_step *step) {
-    const pycoll_plan *plan = phase->plan;
-    size_t piece = phase->as.parts.piece, part_units = pycoll_units(&plan->call);
-    int first = (int)index * PARTS_AT_ONCE;
-    bool loads = phase->to == PYCOLL_STAGE;
-
-    for (int part = first; part < plan->setup->embedding->ranks && part < first + PARTS_AT_ONCE;
-         part++) {
-        size_t staged = (size_t)part * piece;
-        size_t theirs = (size_t)owner_of_part(plan, phase->as.parts.lane, part) * part_units;
-        step->receive[step->receives++] =
-            (pycoll_transfer){plan->rank,
-                              phase->from,
-                              phase->to_origin + (loads ? staged : theirs),
-                              piece,
-                              phase->from_origin + (loads ? theirs : staged),
-                              false};
-    }
-}
-
-static void no_messages(const pycoll_phase *phase, pycoll_step *step) {
-    (void)phase, (void)step;
-}
-
-static pycoll_phase *build_parts(pycoll_builder *builder, const pycoll_lane *lane, size_t piece) {
-    pycoll_phase *phase = pycoll_add_phase(builder, move_parts, builder->range);
-    phase->summarise = no_messages;
-    phase->as.parts.lane = lane;
-    phase->as.parts.piece = piece;
-    phase->steps = pycoll_ceil_div((size_t)builder->plan->setup->embedding->ranks, PARTS_AT_ONCE);
+static pycoll_phase *move(pycoll_builder *builder, pycoll_range range, pycoll_place from,
+                          pycoll_place to) {
+    pycoll_phase *phase = pycoll_build_move(builder, range);
+    pycoll_wire(phase, pycoll_call_reduces(&builder->plan->call) ? PYCOLL_COMBINE : PYCOLL_COPY,
+                from, to);
     return phase;
 }
 
-/* The stage puts the parts in their owners' order. Where the owners are not the ranks
- * that want them, a whole allreduce stands in: for an allgather, a bitwise or with zeros. */
-static void parts_across_nodes(pycoll_builder *builder, pycoll_place in, pycoll_place out) {
-    const pycoll_plan *plan = builder->plan;
-    bool reduces = pycoll_call_reduces(&plan->call);
-    bool half = pycoll_ends_at_owners(plan->setup, plan->schedule);
-    const pycoll_lane *order = half ? builder->cursor->lane : NULL;
-    size_t piece = builder->range.count;
-    pycoll_range own = {(size_t)plan->rank * piece, piece};
-    pycoll_phase *load = NULL;
+/* Let the first phase work on the user's buffer, through a stage that is compact if that is
+ * smaller. Returns where the other phases find the range that it keeps. */
+static pycoll_place work_through_stage(pycoll_phase *phase, pycoll_action action, pycoll_place user,
+                                       pycoll_addressing addressing) {
+    pycoll_wire(phase, action, stage, stage);
+    phase->access = PYCOLL_THROUGH_STAGE;
+    phase->passes = 2;
+    phase->user = user;
+    phase->addressing = addressing;
+    if (phase->stage_units >= phase->range.count)
+        phase->stage_units = 0;
+    phase->cursor->stage_units = phase->stage_units ? phase->stage_units : phase->range.count;
+    return (pycoll_place){PYCOLL_STAGE, phase->stage_units ? -phase->kept.begin : 0};
+}
 
-    builder->range.count = (size_t)plan->setup->embedding->ranks * piece;
-    if (reduces) {
-        pycoll_wire(build_parts(builder, order, piece), PYCOLL_COMBINE, in, stage);
+/* The stage of a phase within a node, which reaches the user's buffer without one. */
+static pycoll_place stage_only_kept(const pycoll_phase *phase) {
+    phase->cursor->stage_units = phase->kept.count;
+    return (pycoll_place){PYCOLL_STAGE, -phase->kept.begin};
+}
+
+/* Reduce values to partial results in the stage. Returns where those lie. */
+static pycoll_place reduce_into_stage(pycoll_builder *builder, pycoll_place in) {
+    pycoll_phase *first = builder->cursor->program;
+    pycoll_place kept;
+    if (first->row.within_node) {
+        kept = stage_only_kept(first);
+        pycoll_wire(first, PYCOLL_COMBINE, in, kept);
     } else {
-        if (!half)
-            pycoll_wire(pycoll_build_move(builder, builder->range), PYCOLL_CLEAR, stage, stage);
-        load = pycoll_build_move(builder, own);
+        kept = work_through_stage(first, PYCOLL_COMBINE, in, PYCOLL_CONTIGUOUS);
     }
+    pycoll_wire_reduction(builder, 1, kept, kept);
+    return kept;
+}
 
-    int first = builder->cursor->phases;
+static void allreduce(pycoll_builder *builder, pycoll_place in, pycoll_place out, bool staged) {
     build_to_owners(builder);
-    if (half)
-        own = builder->range;
-    if (reduces || !half)
-        pycoll_wire_reduction(builder, first, stage, stage);
-    if (!half)
-        pycoll_distribute_back(builder, first, builder->cursor->phases, stage);
+    int end = builder->cursor->phases;
+    if (staged)
+        move(builder, builder->range, reduce_into_stage(builder, in), out);
+    else
+        pycoll_wire_reduction(builder, 0, in, out);
+    pycoll_distribute_back(builder, 0, end, out);
+}
 
-    if (reduces) {
-        move(builder, own, stage, (pycoll_place){out.buffer, out.origin - own.begin});
+static void reduce(pycoll_builder *builder, pycoll_place in, pycoll_place out) {
+    pycoll_range fragment = builder->range;
+    builder->cursor->stage_units = fragment.count;
+    move(builder, fragment, in, stage);
+    int first = builder->cursor->phases;
+    build_to_root(builder);
+    pycoll_wire_reduction(builder, first, stage, stage);
+    if (builder->plan->rank == builder->plan->call.root)
+        move(builder, fragment, stage, out);
+}
+
+/* The smaller of the user's buffers, placed so that `own` is this rank's piece of it. */
+static pycoll_place own_part(const pycoll_builder *builder, pycoll_buffer buffer,
+                             pycoll_range own) {
+    return (pycoll_place){buffer,
+                          pycoll_piece_of(builder->cursor, builder->plan->rank).begin - own.begin};
+}
+
+static void reduce_scatter(pycoll_builder *builder) {
+    pycoll_take_all_pieces(builder, true);
+    build_to_owners(builder);
+    pycoll_place kept =
+        work_through_stage(builder->cursor->program, PYCOLL_COMBINE, all_inputs, PYCOLL_GATHERED);
+    pycoll_wire_reduction(builder, 1, kept, kept);
+    move(builder, builder->range, kept, own_part(builder, PYCOLL_OUT, builder->range));
+}
+
+static void allgather(pycoll_builder *builder) {
+    pycoll_cursor *cursor = builder->cursor;
+    pycoll_take_all_pieces(builder, true);
+    pycoll_phase *load = pycoll_build_move(builder, builder->range);
+    build_to_owners(builder);
+    load->range = builder->range;
+    pycoll_place in = own_part(builder, PYCOLL_IN, load->range), kept;
+    pycoll_distribute_instead(builder, 1, all_outputs);
+
+    if (builder->plan->schedule->unstaged) {
+        pycoll_wire(load, PYCOLL_COPY, in, all_outputs);
+        load->addressing = PYCOLL_SCATTERED;
+        for (pycoll_phase *phase = load + 1; phase < cursor->program + cursor->phases; phase++) {
+            phase->access = PYCOLL_BY_PIECES;
+            phase->passes = pycoll_ceil_div(pycoll_largest_block(phase, phase->row.length),
+                                            PYCOLL_PIECES_AT_ONCE * cursor->current.count);
+        }
         return;
     }
-    if (half)
-        pycoll_distribute_instead(builder, first, stage);
-    load->range = own;
-    pycoll_wire(load, PYCOLL_COPY, (pycoll_place){in.buffer, in.origin - own.begin}, stage);
-    pycoll_wire(build_parts(builder, order, piece), PYCOLL_COPY, stage, out);
+    pycoll_phase *last = &cursor->program[cursor->phases - 1];
+    if (last->row.within_node) {
+        kept = stage_only_kept(last);
+        pycoll_wire(last, PYCOLL_COPY, kept, all_outputs);
+        last->addressing = PYCOLL_SCATTERED;
+    } else {
+        kept = work_through_stage(last, PYCOLL_COPY, all_outputs, PYCOLL_SCATTERED);
+    }
+    pycoll_wire(load, PYCOLL_COPY, in, kept);
+    for (pycoll_phase *phase = load + 1; phase < last; phase++)
+        pycoll_wire(phase, PYCOLL_COPY, kept, kept);
+}
+
+/* Where a method's owners are not the ranks that want the parts, a whole allreduce of the pieces
+ * stands in: for an allgather, a bitwise or with zeros. */
+static void parts_by_allreduce(pycoll_builder *builder) {
+    pycoll_cursor *cursor = builder->cursor;
+    bool reduces = pycoll_call_reduces(&builder->plan->call);
+    pycoll_take_all_pieces(builder, false);
+    pycoll_range all = builder->range;
+    pycoll_range own =
+        pycoll_pieces_at(&cursor->layout, (pycoll_range){(size_t)builder->plan->rank, 1});
+
+    builder->positions.count = 0;
+    cursor->stage_units = all.count;
+    if (reduces) {
+        move(builder, all, all_inputs, stage)->addressing = PYCOLL_GATHERED;
+    } else {
+        pycoll_wire(pycoll_build_move(builder, all), PYCOLL_CLEAR, stage, stage);
+        move(builder, own, own_part(builder, PYCOLL_IN, own), stage);
+    }
+    int first = cursor->phases;
+    build_to_owners(builder);
+    pycoll_wire_reduction(builder, first, stage, stage);
+    pycoll_distribute_back(builder, first, cursor->phases, stage);
+    if (reduces)
+        move(builder, own, stage, own_part(builder, PYCOLL_OUT, own));
+    else
+        move(builder, all, stage, all_outputs)->addressing = PYCOLL_SCATTERED;
 }
 
 void pycoll_build_routed(pycoll_builder *builder) {
     const pycoll_plan *plan = builder->plan;
-    bool staged = pycoll_is_staged(plan->setup, &plan->call, plan->schedule);
 
     if (plan->call.collective == PYCOLL_ALLREDUCE) {
-        allreduce(builder, builder->in, builder->out, staged);
+        allreduce(builder, builder->in, builder->out,
+                  pycoll_is_staged(plan->setup, &plan->call, plan->schedule));
     } else if (plan->call.collective == PYCOLL_REDUCE) {
-        reduce(builder, builder->in, builder->out, staged);
+        reduce(builder, builder->in, builder->out);
     } else if (plan->call.collective == PYCOLL_BROADCAST) {
         build_to_root(builder);
         pycoll_distribute_instead(builder, 0, builder->out);
+    } else if (!pycoll_ends_at_owners(plan->setup, plan->schedule)) {
+        parts_by_allreduce(builder);
+    } else if (plan->call.collective == PYCOLL_REDUCE_SCATTER) {
+        reduce_scatter(builder);
     } else {
-        parts_across_nodes(builder, builder->in, builder->out);
+        allgather(builder);
     }
 }

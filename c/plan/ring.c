@@ -12,20 +12,30 @@
 #include "plan/phase.h"
 #include "plan/tree.h"
 
+enum { PLACES_ON_CYCLE = 2, PLACES_ON_LINE = 5 }; /* for blocks, in a compact stage */
+
 static void distribute_round_cycle(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     const pycoll_row *row = &phase->row;
-    int length = row->length, forward = phase->as.direction > 0 ? 1 : length - 1;
+    int length = row->length, forward = phase->as.ring.direction > 0 ? 1 : length - 1;
     int backward = length - forward;
     int given = (int)(((size_t)row->position + index * (size_t)backward) % (size_t)length);
     int next = pycoll_rank_at(phase->plan, row, (row->position + forward) % length);
     int previous = pycoll_rank_at(phase->plan, row, (row->position + backward) % length);
-    pycoll_range block = pycoll_part(phase->range, length, given);
+    pycoll_range block = pycoll_block(phase, length, given);
 
-    pycoll_step_copy(phase, step, block);
-    pycoll_step_send(phase, step, next, block, 0);
+    /* In a compact stage, two places take turns to be sent from and received in. */
+    size_t sent_at = index % 2 * phase->as.ring.block, received_at = phase->as.ring.block - sent_at;
+
+    pycoll_step_copy(phase, step, block, sent_at);
+    pycoll_step_send(phase, step, next, block, sent_at);
     pycoll_step_receive(phase, step, previous,
-                        pycoll_part(phase->range, length, (given + backward) % length), 0,
+                        pycoll_block(phase, length, (given + backward) % length), received_at,
                         index + 1 < phase->steps);
+}
+
+/* In a compact stage, the node's own block comes first, and then two places for each direction. */
+static size_t place_on_line(const pycoll_phase *phase, int direction, int distance) {
+    return (size_t)(1 + 2 * (direction > 0) + distance % 2) * phase->as.ring.block;
 }
 
 /* Every block moves away from its owner in both directions, one node a step. */
@@ -34,20 +44,21 @@ static void distribute_along_line(const pycoll_phase *phase, size_t index, pycol
     int length = row->length, here = row->position, distance = (int)index;
 
     if (distance == 0)
-        pycoll_step_copy(phase, step, phase->kept);
+        pycoll_step_copy(phase, step, phase->kept, 0);
     for (int side = -1; side <= 1; side += 2) {
         if (here + side < 0 || here + side >= length)
             continue;
         int peer = pycoll_rank_at(phase->plan, row, here + side);
         int given = here - side * distance, taken = here + side * (distance + 1);
         if (given >= 0 && given < length) {
-            pycoll_range block = pycoll_part(phase->range, length, given);
+            pycoll_range block = pycoll_block(phase, length, given);
             if (distance > 0)
-                pycoll_step_copy(phase, step, block);
-            pycoll_step_send(phase, step, peer, block, 0);
+                pycoll_step_copy(phase, step, block, place_on_line(phase, side, distance));
+            pycoll_step_send(phase, step, peer, block, place_on_line(phase, side, distance));
         }
         if (taken >= 0 && taken < length)
-            pycoll_step_receive(phase, step, peer, pycoll_part(phase->range, length, taken), 0,
+            pycoll_step_receive(phase, step, peer, pycoll_block(phase, length, taken),
+                                place_on_line(phase, -side, distance + 1),
                                 here - side >= 0 && here - side < length);
     }
 }
@@ -55,8 +66,8 @@ static void distribute_along_line(const pycoll_phase *phase, size_t index, pycol
 /* A node gives on every block but the next node's, and takes every block but its own. */
 static void summarise_cycle(const pycoll_phase *phase, pycoll_step *step) {
     const pycoll_row *row = &phase->row;
-    int next = (row->position + phase->as.direction + row->length) % row->length;
-    int previous = (row->position - phase->as.direction + row->length) % row->length;
+    int next = (row->position + phase->as.ring.direction + row->length) % row->length;
+    int previous = (row->position - phase->as.ring.direction + row->length) % row->length;
     size_t all = phase->range.count, theirs = pycoll_part(phase->range, row->length, next).count;
     pycoll_step_send(phase, step, pycoll_rank_at(phase->plan, row, next),
                      (pycoll_range){0, all - theirs}, 0);
@@ -79,15 +90,16 @@ static void summarise_line(const pycoll_phase *phase, pycoll_step *step) {
 }
 
 static void build_ring(pycoll_builder *builder, pycoll_row row, bool closed) {
-    pycoll_phase *phase =
-        pycoll_add_phase(builder, closed ? distribute_round_cycle : distribute_along_line,
-                         pycoll_part(builder->range, row.length, row.position));
+    pycoll_phase *phase = pycoll_add_splitting_phase(
+        builder, closed ? distribute_round_cycle : distribute_along_line, row.length, row.position);
     size_t sides = closed || row.length == 2 ? 1 : 2;
     phase->summarise = closed ? summarise_cycle : summarise_line;
     phase->row = row;
-    phase->as.direction = builder->cursor->lane->direction;
+    phase->as.ring.direction = builder->cursor->lane->direction;
     phase->steps = phase->range.count ? (size_t)row.length - 1 : 0;
-    phase->inbox = sides * pycoll_part(phase->range, row.length, 0).count;
+    phase->as.ring.block = pycoll_largest_block(phase, row.length);
+    phase->inbox = sides * phase->as.ring.block;
+    phase->stage_units = (closed ? PLACES_ON_CYCLE : PLACES_ON_LINE) * phase->as.ring.block;
 }
 
 static int axis_in_turn(const pycoll_builder *builder, const pycoll_grid *grid, int turn) {
@@ -194,6 +206,8 @@ static pycoll_fragment_shape shape(const pycoll_setup *setup, const pycoll_sched
         shape.operands = axis->closed ? shape.operands : 2;
         shape.depth = axis->length > shape.depth ? axis->length - 1 : shape.depth;
     }
+    shape.staged =
+        pycoll_min(shape.messages, shape.operands == 1 ? PLACES_ON_CYCLE : PLACES_ON_LINE);
     return shape;
 }
 
@@ -249,6 +263,7 @@ const pycoll_method_entry pycoll_by_ring = {
     .reduce = build_rings,
     .reduce_to_root = build_rooted_rings,
     .owner = owner,
+    .sends_whole_pieces = true,
     .grid = ring_grid,
     .shape = shape,
     .cost_terms = cost_terms,
@@ -260,6 +275,7 @@ const pycoll_method_entry pycoll_by_torus = {
     .reduce = build_rings,
     .reduce_to_root = build_rooted_rings,
     .owner = owner,
+    .sends_whole_pieces = true,
     .grid = torus_grid,
     .lane_weight = lane_weight,
     .shape = shape,

@@ -29,7 +29,7 @@ static bool brackets_alike(const pycoll_call *call, int length) {
 
 static void distribute_to_partner(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     (void)index;
-    pycoll_step_copy(phase, step, phase->kept);
+    pycoll_step_copy(phase, step, phase->kept, 0);
     pycoll_step_send(phase, step, phase->as.pair.peer, phase->kept, 0);
     pycoll_step_receive(phase, step, phase->as.pair.peer, phase->as.pair.taken, 0, false);
 }

@@ -33,7 +33,8 @@ static void count_fragments(tally *total, pycoll_cursor *cursor, pycoll_range fr
                             size_t repeats) {
     pycoll_build_fragment(cursor, fragment);
     for (int at = 0; at < cursor->phases; at++) {
-        const pycoll_phase *phase = &cursor->program[at];
+        pycoll_phase *phase = &cursor->program[at];
+        phase->access = PYCOLL_AS_WIRED; /* the same bytes go to the same peers */
         for (size_t index = 0; index < (phase->summarise ? 1 : phase->steps); index++) {
             total->step.sends = total->step.receives = 0;
             if (phase->summarise)

@@ -19,7 +19,7 @@ static void distribute_down(const pycoll_phase *phase, size_t index, pycoll_step
 
     if (index > 0 && children > 0) {
         pycoll_range piece = pycoll_piece(phase->range, chunk, index - 1);
-        pycoll_step_copy(phase, step, piece);
+        pycoll_step_copy(phase, step, piece, 0);
         for (int child = 0; child < children; child++)
             pycoll_step_send(phase, step, phase->as.tree.child[child], piece, 0);
     }
@@ -111,7 +111,7 @@ static pycoll_fragment_shape shape(const pycoll_setup *setup, const pycoll_sched
     (void)schedule;
     const pycoll_tree *tree = &setup->embedding->tree;
     return (pycoll_fragment_shape){4 * (size_t)tree->height, (size_t)tree->max_children + 1,
-                                   tree->height};
+                                   tree->height, 0};
 }
 
 static pycoll_fitness applies(const pycoll_setup *setup, const pycoll_call *call, bool flat) {

@@ -43,7 +43,7 @@ static void distribute_parts(const pycoll_phase *phase, size_t index, pycoll_ste
     pycoll_range own = part_of(phase, phase->row.position);
     for (int rank = 0; rank < phase->row.length; rank++) {
         if (rank == phase->row.position) {
-            pycoll_step_copy(phase, step, own);
+            pycoll_step_copy(phase, step, own, 0);
             continue;
         }
         pycoll_step_send(phase, step, rank, own, 0);

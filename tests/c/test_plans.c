@@ -1,8 +1,8 @@
-/* Run the plans of all ranks in one process, on real data and through the real kernels.
+/* Run the plans of all ranks in one process, on real data and through the real slots and kernels.
  *
- * Every buffer is allocated at exactly the size that the planner asks for, so that a sanitizer sees
- * any step that strays. */
-#include "plan/plan.h"
+ * Every buffer is allocated at the size that the planner asks for, so that a sanitizer sees any
+ * step that strays. */
+#include "exec/slot.h"
 
 #include <assert.h>
 #include <stdint.h>
@@ -13,16 +13,12 @@
 enum { MOST_RANKS = 32, MOST_TRANSFERS = 64 };
 
 typedef struct {
-    pycoll_plan plan;
-    char *buffer[PYCOLL_BUFFERS];
-    char *inbox;
-    size_t inbox_bytes;
-    pycoll_cursor cursor;
-    pycoll_step step;
+    pycoll_operation operation;
+    pycoll_slot *slot;
+    char *scratch;
     bool running;
-    /* Where each receive of the step lands, and which transfers have yet to meet their match. */
-    char *landing[MOST_TRANSFERS];
-    bool sending[MOST_TRANSFERS], receiving[MOST_TRANSFERS];
+    bool sending[MOST_TRANSFERS],
+        receiving[MOST_TRANSFERS]; /* these have yet to meet their match */
     int unmatched;
 } rank_state;
 
@@ -34,55 +30,29 @@ static void *allocate(size_t bytes) {
     return memset(memory, 0x55, bytes);
 }
 
-static size_t unit_bytes(const rank_state *rank, pycoll_buffer buffer) {
-    return pycoll_unit_bytes(&rank->plan.call, buffer);
-}
-
-static char *address(const rank_state *rank, pycoll_buffer buffer, size_t offset) {
-    return rank->buffer[buffer] + offset * unit_bytes(rank, buffer);
-}
-
-static pycoll_form form_of(pycoll_buffer buffer) {
-    return buffer == PYCOLL_STAGE ? PYCOLL_PARTIAL : PYCOLL_VALUE;
-}
-
 static void start_step(rank_state *rank) {
-    const pycoll_step *step = &rank->step;
-    size_t inbox_used = 0;
-    rank->running = pycoll_cursor_next(&rank->cursor, &rank->step);
+    const pycoll_exchange *exchange = &rank->slot->exchange;
+    rank->running = pycoll_cursor_next(&rank->slot->cursor, &rank->slot->step);
     if (!rank->running)
         return;
-    rank->unmatched = step->sends;
-    for (int at = 0; at < step->sends; at++)
-        rank->sending[at] = true;
-    for (int at = 0; at < step->receives; at++) {
-        const pycoll_transfer *receive = &step->receive[at];
-        rank->receiving[at] = receive->peer != rank->plan.rank;
-        rank->unmatched += rank->receiving[at];
-        if (!rank->receiving[at]) {
-            rank->landing[at] = address(rank, receive->buffer, receive->source);
-        } else if (step->action == PYCOLL_COMBINE) {
-            rank->landing[at] = rank->inbox + inbox_used;
-            inbox_used += receive->count * unit_bytes(rank, step->from);
-        } else {
-            rank->landing[at] = address(rank, step->to, receive->offset);
-        }
-    }
-    assert(inbox_used <= rank->inbox_bytes);
+    pycoll_slot_address(rank->slot);
+    rank->unmatched = exchange->sends + exchange->receives;
+    for (int at = 0; at < MOST_TRANSFERS; at++)
+        rank->sending[at] = rank->receiving[at] = true;
 }
 
 /* Hand over each message whose receive is posted, as a rendezvous does. */
 static bool deliver(rank_state *rank) {
     bool moved = false;
-    for (int at = 0; at < rank->step.sends; at++) {
-        const pycoll_transfer *send = &rank->step.send[at];
+    for (int at = 0; at < rank->slot->exchange.sends; at++) {
+        const pycoll_message *send = &rank->slot->exchange.send[at];
         rank_state *peer = &ranks[send->peer];
-        for (int to = 0; rank->sending[at] && peer->running && to < peer->step.receives; to++) {
-            if (!peer->receiving[to] || peer->step.receive[to].peer != rank->plan.rank)
+        const pycoll_exchange *theirs = &peer->slot->exchange;
+        for (int to = 0; rank->sending[at] && peer->running && to < theirs->receives; to++) {
+            if (!peer->receiving[to] || theirs->receive[to].peer != rank - ranks)
                 continue;
-            assert(peer->step.receive[to].count == send->count);
-            memcpy(peer->landing[to], address(rank, send->buffer, send->offset),
-                   send->count * unit_bytes(rank, send->buffer));
+            assert(theirs->receive[to].bytes == send->bytes);
+            memcpy(theirs->receive[to].data, send->data, send->bytes);
             rank->sending[at] = peer->receiving[to] = false;
             rank->unmatched--;
             peer->unmatched--;
@@ -92,41 +62,18 @@ static bool deliver(rank_state *rank) {
     return moved;
 }
 
-static void finish_step(rank_state *rank) {
-    const pycoll_step *step = &rank->step;
-    const pycoll_call *call = &rank->plan.call;
-    pycoll_reduction reduction = {call->dtype, call->op,
-                                  .ranks = rank->plan.setup->embedding->ranks};
-    if (!pycoll_call_reduces(call)) /* some allgathers fold their bytes with zeros */
-        reduction = (pycoll_reduction){PYCOLL_UINT8, PYCOLL_BOR, .ranks = 1};
-
-    for (int at = 0, run = 1; at < step->receives; at += run) {
-        const pycoll_transfer *receive = &step->receive[at];
-        char *target = address(rank, step->to, receive->offset);
-        for (run = 1; at + run < step->receives && receive[run].offset == receive->offset; run++) {
-        }
-        if (step->action == PYCOLL_COMBINE)
-            pycoll_reduce(&reduction, target, form_of(step->to),
-                          (const void *const *)&rank->landing[at], (size_t)run, form_of(step->from),
-                          receive->count);
-        else if (step->action == PYCOLL_CLEAR)
-            memset(target, 0, receive->count * unit_bytes(rank, step->to));
-        else
-            memmove(target, rank->landing[at], receive->count * unit_bytes(rank, step->to));
-    }
-}
-
 static void run_slot(int count, int slot) {
-    for (int at = 0; at < count; at++) {
-        pycoll_cursor_start(&ranks[at].cursor, &ranks[at].plan, slot);
-        start_step(&ranks[at]);
+    for (rank_state *rank = ranks; rank < ranks + count; rank++) {
+        rank->slot->index = slot;
+        pycoll_slot_begin(rank->slot, &rank->operation, rank->scratch);
+        start_step(rank);
     }
     for (bool moved = true; moved;) {
         moved = false;
         for (rank_state *rank = ranks; rank < ranks + count; rank++) {
             moved |= rank->running && deliver(rank);
             if (rank->running && rank->unmatched == 0) {
-                finish_step(rank);
+                pycoll_slot_apply(rank->slot, &(pycoll_workers){.threads = 1});
                 start_step(rank);
                 moved = true;
             }
@@ -149,53 +96,70 @@ static void store(pycoll_dtype dtype, char *array, size_t index, float number) {
     memcpy(array + index * bytes, dtype == PYCOLL_BFLOAT16 ? (void *)&rounded : &number, bytes);
 }
 
+/* Where each rank's part starts, in elements and in bytes. */
+static size_t starts[MOST_RANKS + 1], offsets[MOST_RANKS + 1];
+
+static void divide(pycoll_call *call, int workers, bool evenly) {
+    for (int rank = 0; rank < workers; rank++) {
+        starts[rank + 1] = starts[rank] + call->count * (evenly ? 1 : (size_t)(rank * 5 + 2) % 4);
+        offsets[rank + 1] = starts[rank + 1] * pycoll_dtype_bytes(call->dtype);
+    }
+    pycoll_call_measure_parts(call, offsets, workers);
+}
+
 static float output_of(const pycoll_call *call, int workers, int rank, size_t index) {
     if (call->collective == PYCOLL_BROADCAST)
         return input_of(call->root, index);
-    if (call->collective == PYCOLL_ALLGATHER)
-        return input_of((int)(index / call->count), index % call->count);
+    for (int owner = 0; call->collective == PYCOLL_ALLGATHER; owner++)
+        if (index < starts[owner + 1])
+            return input_of(owner, index - starts[owner]);
     if (call->collective == PYCOLL_REDUCE_SCATTER)
-        index += (size_t)rank * call->count;
+        index += starts[rank];
     float sum = 0;
     for (int other = 0; other < workers; other++)
         sum += input_of(other, index);
     return call->op == PYCOLL_AVG ? sum / (float)workers : sum;
 }
 
-static size_t output_count(const pycoll_call *call, int workers, int rank) {
-    if (call->collective == PYCOLL_REDUCE && rank != call->root)
+static size_t count_in(pycoll_buffer buffer, const pycoll_call *call, int workers, int rank) {
+    if (rank >= workers ||
+        (call->collective == PYCOLL_REDUCE && buffer == PYCOLL_OUT && rank != call->root))
         return 0;
-    return call->count * (call->collective == PYCOLL_ALLGATHER ? (size_t)workers : 1);
+    bool has_all =
+        call->collective == (buffer == PYCOLL_IN ? PYCOLL_REDUCE_SCATTER : PYCOLL_ALLGATHER);
+    return has_all ? starts[workers] : starts[rank + 1] - starts[rank];
 }
 
 static void prepare(rank_state *rank, pycoll_plan plan) {
     const pycoll_call *call = &plan.call;
+    pycoll_operation *operation = &rank->operation;
     int workers = plan.setup->embedding->ranks, capacity = pycoll_step_capacity(plan.setup);
     size_t bytes = pycoll_dtype_bytes(call->dtype);
-    size_t given = call->count * (call->collective == PYCOLL_REDUCE_SCATTER ? (size_t)workers : 1);
-    pycoll_scratch scratch = pycoll_plan_scratch(&plan);
+    size_t given = count_in(PYCOLL_IN, call, workers, plan.rank);
+    char *in = allocate(given * bytes);
     assert(capacity <= MOST_TRANSFERS);
 
-    rank->plan = plan;
-    rank->step.send = allocate((size_t)capacity * sizeof(pycoll_transfer));
-    rank->step.receive = allocate((size_t)capacity * sizeof(pycoll_transfer));
-    rank->inbox = allocate(rank->inbox_bytes = scratch.inbox_bytes);
-    rank->buffer[PYCOLL_STAGE] = allocate(scratch.stage_bytes);
-    rank->buffer[PYCOLL_IN] = allocate(given * bytes);
-    rank->buffer[PYCOLL_OUT] = allocate(
-        plan.rank < workers ? output_count(call, workers, plan.rank) * bytes : scratch.stage_bytes);
+    if (call->total > 0)
+        *(pycoll_call_reduces(call) ? &plan.in_offsets : &plan.out_offsets) = offsets;
+    *operation = (pycoll_operation){
+        .plan = plan,
+        .recipe = {.schedule = *plan.schedule, .scratch = pycoll_plan_scratch(&plan)},
+        .in = in,
+        .out = allocate(count_in(PYCOLL_OUT, call, workers, plan.rank) * bytes)};
+    pycoll_describe_data(operation);
+    rank->slot = pycoll_slot_create(0, 0, capacity);
+    rank->scratch = allocate(pycoll_slot_scratch_bytes(&operation->recipe));
     for (size_t index = 0; index < given; index++)
-        store(call->dtype, rank->buffer[PYCOLL_IN], index, input_of(plan.rank, index));
+        store(call->dtype, in, index, input_of(plan.rank, index));
     if (call->collective == PYCOLL_BROADCAST) /* its one buffer is both */
-        memcpy(rank->buffer[PYCOLL_OUT], rank->buffer[PYCOLL_IN], given * bytes);
+        memcpy(operation->out, in, given * bytes);
 }
 
 static void release(rank_state *rank) {
-    free(rank->step.send);
-    free(rank->step.receive);
-    free(rank->inbox);
-    for (int buffer = 0; buffer < PYCOLL_BUFFERS; buffer++)
-        free(rank->buffer[buffer]);
+    free(rank->slot);
+    free(rank->scratch);
+    free((void *)rank->operation.in);
+    free(rank->operation.out);
 }
 
 static bool gives_exact_results(const pycoll_setup *setup, pycoll_call call,
@@ -211,10 +175,11 @@ static bool gives_exact_results(const pycoll_setup *setup, pycoll_call call,
     for (int slot = 0; slot < schedule->lanes * schedule->window; slot++)
         run_slot(count, slot);
     for (int rank = 0; rank < workers; rank++) {
-        for (size_t index = 0; index < output_count(&call, workers, rank); index++) {
+        const char *out = ranks[rank].operation.out;
+        for (size_t index = 0; index < count_in(PYCOLL_OUT, &call, workers, rank); index++) {
             char expected[sizeof(float)];
             store(call.dtype, expected, 0, output_of(&call, workers, rank, index));
-            right &= memcmp(ranks[rank].buffer[PYCOLL_OUT] + index * bytes, expected, bytes) == 0;
+            right &= memcmp(out + index * bytes, expected, bytes) == 0;
         }
     }
     for (int rank = 0; rank < count; rank++)
@@ -272,7 +237,12 @@ static int check_group(const pycoll_setup *setup, const char *topology) {
             pycoll_call call = kinds[kind];
             call.collective = (pycoll_collective)collective;
             call.root = pycoll_call_has_root(&call) ? setup->embedding->ranks / 2 : 0;
-            failures += check_call(setup, topology, call);
+            int forms =
+                collective == PYCOLL_REDUCE_SCATTER || collective == PYCOLL_ALLGATHER ? 2 : 1;
+            for (int form = 0; form < forms; form++) {
+                divide(&call, setup->embedding->ranks, form == 0);
+                failures += check_call(setup, topology, call);
+            }
         }
     }
     return failures;

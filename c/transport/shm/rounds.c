@@ -140,7 +140,12 @@ static const pycoll_shared_array *lender(const round_transport *self,
     if (exchange->sends == 0 || exchange->send->bytes < LEAST_LENT_BYTES ||
         exchange->overwrites_sends)
         return NULL;
-    return pycoll_array_holding(self->node.arrays, exchange->send->data);
+    const pycoll_shared_array *array =
+        pycoll_array_holding(self->node.arrays, exchange->send->data);
+    for (int at = 1; array && at < exchange->sends; at++) /* some may have been staged */
+        if (pycoll_array_holding(self->node.arrays, exchange->send[at].data) != array)
+            return NULL;
+    return array;
 }
 
 static void lend(const round_transport *self, channel_state *state, const pycoll_exchange *exchange,

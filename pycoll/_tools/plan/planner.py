@@ -37,6 +37,7 @@ class Call:
     op: str = "sum"
     algorithm: str = "auto"
     root: int = 0
+    total: int = 0  # of uneven parts, of which `count` is the largest
 
     def __post_init__(self) -> None:
         tables = {"collective": COLLECTIVES, "dtype": DTYPES, "op": OPS, "algorithm": ALGORITHMS}
@@ -60,6 +61,7 @@ class Call:
                 "algorithm": ALGORITHMS[self.algorithm],
                 "root": self.root,
                 "count": self.count,
+                "total": self.total,
             },
         )
 

@@ -11,6 +11,11 @@ from pycoll._native import ffi, lib
 from pycoll._tools.plan.planner import Call, Planner
 
 
+class Block(NamedTuple):
+    offset: int
+    units: int
+
+
 class Transfer(NamedTuple):
     """A pycoll_transfer, whose `count` is called `units`."""
 
@@ -20,6 +25,14 @@ class Transfer(NamedTuple):
     units: int
     source: int
     pushed: bool = False
+    gathered: tuple[Block, ...] = ()  # where `source` really lies, if it is in a layout
+    scattered: tuple[Block, ...] = ()  # and `offset`
+
+    def sources(self) -> tuple[Block, ...]:
+        return self.gathered or (Block(self.source, self.units),)
+
+    def targets(self) -> tuple[Block, ...]:
+        return self.scattered or (Block(self.offset, self.units),)
 
 
 class Step(NamedTuple):
@@ -47,7 +60,7 @@ class Program:
     inbox_bytes: list[int]
     mailbox_buffer_bytes: int
     step_capacity: int
-    splits: Sequence[Sequence[int]] | None  # an uneven alltoall's bytes, by sender and receiver
+    splits: Sequence[Sequence[int]] | None  # uneven parts' units, by sender and receiver
 
 
 def extract(
@@ -74,8 +87,11 @@ def extract(
     for rank in range(planner.ranks_in(schedule)):
         plan = planner.plan(call, schedule, rank)
         if splits is not None:
-            plan.in_offsets = _in_offsets = _offsets(splits[rank])
-            plan.out_offsets = _out_offsets = _offsets([row[rank] for row in splits])
+            unit_bytes = lib.pycoll_unit_bytes(call.native(), lib.PYCOLL_IN)
+            _in_offsets = _offsets(splits[rank], unit_bytes)
+            _out_offsets = _offsets([row[rank] for row in splits], unit_bytes)
+            plan.in_offsets = ffi.NULL if call.collective == "allgather" else _in_offsets
+            plan.out_offsets = ffi.NULL if call.collective == "reduce_scatter" else _out_offsets
         scratch = lib.pycoll_plan_scratch(plan)
         program.stage_bytes.append(scratch.stage_bytes)
         program.inbox_bytes.append(scratch.inbox_bytes)
@@ -83,19 +99,33 @@ def extract(
             lib.pycoll_cursor_start(cursor, plan, index)
             slot.append([])
             while lib.pycoll_cursor_next(cursor, step):
-                slot[rank].append(_copy_step(step))
+                slot[rank].append(_copy_step(step, rank))
     return program
 
 
-def _offsets(sizes: Sequence[int]) -> Any:
-    return ffi.new("size_t[]", [0, *itertools.accumulate(sizes)])
+def _offsets(sizes: Sequence[int], unit_bytes: int) -> Any:
+    return ffi.new("size_t[]", [0, *(end * unit_bytes for end in itertools.accumulate(sizes))])
 
 
-def _copy_step(step: Any) -> Step:
+def _blocks(step: Any, offset: int, units: int) -> tuple[Block, ...]:
+    layout, blocks = ffi.new("pycoll_layout *", step.layout), []
+    while units > 0:
+        block = layout.locate(layout, offset)
+        blocks.append(Block(block.begin, min(block.count, units)))
+        offset, units = offset + block.count, units - block.count
+    return tuple(blocks)
+
+
+def _copy_step(step: Any, rank: int) -> Step:
     sends, receives = (
         [Transfer(t.peer, t.buffer, t.offset, t.count, t.source, t.pushed) for t in transfers]
         for transfers in (step.send[0 : step.sends], step.receive[0 : step.receives])
     )
+    for index, t in enumerate(receives):
+        if step.addressing == lib.PYCOLL_SCATTERED:
+            receives[index] = t._replace(scattered=_blocks(step, t.offset, t.units))
+        elif step.addressing == lib.PYCOLL_GATHERED and t.peer == rank:
+            receives[index] = t._replace(gathered=_blocks(step, t.source, t.units))
     flags = step.within_node, step.overwrites_sends, step.returns_result
     return Step(
         step.action, getattr(step, "from"), step.to, *flags, sends, receives, step.zero_copy

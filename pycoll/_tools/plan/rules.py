@@ -29,6 +29,8 @@ def check_limits(program: Program, rank: int, step: Step, unit_bytes: int, one_h
             raise PlanError(f"rank {peer} shares no memory with this one")
         if one_hop and hops > 1:
             raise PlanError(f"rank {peer} is {hops} hops away")
+    if step.action != lib.PYCOLL_COPY and any(t.scattered for t in step.receives):
+        raise PlanError("a result is scattered")
     if step.zero_copy:
         _check_zero_copy(rank, step)
     else:
@@ -48,7 +50,8 @@ def _check_zero_copy(rank: int, step: Step) -> None:
 def _check_sizes(program: Program, rank: int, step: Step, unit_bytes: int) -> None:
     incoming = _incoming(rank, step)
     combined = sum(receive.units for receive in incoming) * unit_bytes
-    if step.action == lib.PYCOLL_COMBINE and combined > program.inbox_bytes[rank]:
+    uses_inbox = step.action == lib.PYCOLL_COMBINE or any(t.scattered for t in incoming)
+    if uses_inbox and combined > program.inbox_bytes[rank]:
         raise PlanError(f"{combined} bytes overflow an inbox of {program.inbox_bytes[rank]}")
     for transfer in (*step.sends, *incoming):
         if transfer.pushed:

@@ -7,6 +7,7 @@ follow than a few elements.
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 
@@ -44,6 +45,20 @@ class Run(NamedTuple):
 
 def ranks_in(mask: int) -> list[int]:
     return [rank for rank in range(mask.bit_length()) if mask >> rank & 1]
+
+
+def cut_runs(runs: list[Run], sizes: Iterable[int]) -> Iterator[list[Run]]:
+    """Cut a list of runs into lists with so many units each."""
+    left = runs[::-1]
+    for size in sizes:
+        taken = []
+        while size > 0:
+            run = left.pop()
+            if run.units > size:
+                left.append(Run(run.units - size, run.term, run.first + size))
+            taken.append(run._replace(units=min(run.units, size)))
+            size -= run.units
+        yield taken
 
 
 class Algebra:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from pycoll._native import lib
 from pycoll._tools.plan.program import Program, Step, Transfer
 from pycoll._tools.plan.rules import check_limits, check_return, route_of
-from pycoll._tools.plan.symbolic import ZERO, Algebra, Memory, PlanError, Run, ranks_in
+from pycoll._tools.plan.symbolic import ZERO, Algebra, Memory, PlanError, Run, cut_runs, ranks_in
 
 IN, OUT, STAGE = lib.PYCOLL_IN, lib.PYCOLL_OUT, lib.PYCOLL_STAGE
 _BUFFER_NAMES = {IN: "input", OUT: "output", STAGE: "stage"}
@@ -89,7 +89,12 @@ class _Execution:
         everyone = (1 << program.workers) - 1
         peers = range(program.workers)
         if program.splits is not None:
-            return [(program.splits[p][rank], 1 << p, sum(program.splits[p][:rank])) for p in peers]
+            sizes, collective = [row[rank] for row in program.splits], program.call.collective
+            if collective == "reduce_scatter":
+                return [(sizes[0], everyone, sum(program.splits[0][:rank]))]
+            if collective == "allgather":
+                return [(sizes[peer], 1 << peer, 0) for peer in peers]
+            return [(sizes[p], 1 << p, sum(program.splits[p][:rank])) for p in peers]
         return {
             "allreduce": [(part, everyone, 0)],
             "reduce": [(part, everyone, 0)] * (rank == root),
@@ -104,11 +109,17 @@ class _Execution:
     def _input_units(self, rank: int) -> int:
         program, collective = self.program, self.program.call.collective
         if program.splits is not None:
-            return sum(program.splits[rank])
+            return (
+                program.splits[rank][0] if collective == "allgather" else sum(program.splits[rank])
+            )
         if collective == "scatter" and rank != program.call.root:
             return 0
         parts = program.workers if collective in ("reduce_scatter", "scatter", "alltoall") else 1
         return int(parts * self.part)
+
+    def _start_of_part(self, rank: int) -> int:
+        splits = self.program.splits
+        return rank * self.part if splits is None else sum(splits[p][p] for p in range(rank))
 
     def _buffers(self, rank: int, in_place: bool) -> dict[int, _View]:
         if rank >= self.program.workers:
@@ -118,8 +129,9 @@ class _Execution:
         source, result = _View(Memory(), 0, given), _View(Memory(), 0, wanted)
         if collective == "broadcast" or (in_place and collective != "alltoall" and given * wanted):
             # The smaller buffer is this rank's part of the larger.
-            source = source._replace(start=rank * given if given < wanted else 0)
-            result = _View(source.memory, rank * wanted if wanted < given else 0, wanted)
+            start = self._start_of_part(rank)
+            source = source._replace(start=start if given < wanted else 0)
+            result = _View(source.memory, start if wanted < given else 0, wanted)
         if given:
             source.memory.write(source.start, [Run(given, self.algebra.inputs[rank], 0)])
         return {IN: source, OUT: result}
@@ -173,7 +185,7 @@ class _Execution:
     # ---- Starting a step
 
     def _check_hazards(self, rank: int, step: Step, read: list[_Span]) -> None:
-        targets = {(receive.offset, receive.units) for receive in step.receives}
+        targets = {target for receive in step.receives for target in receive.targets()}
         written = [self._span(rank, step.target, *target, write=True) for target in sorted(targets)]
         if any(span.overlaps(later) for span, later in zip(written, written[1:])):
             raise PlanError("two results overlap")
@@ -181,8 +193,8 @@ class _Execution:
             return
         # Own data that is already in its place is not written.
         for receive in step.receives:
-            span = self._span(rank, step.target, receive.offset, receive.units, write=True)
-            if receive.peer != rank and any(span.overlaps(sent) for sent in read):
+            spans = (self._span(rank, step.target, *t, write=True) for t in receive.targets())
+            if receive.peer != rank and any(span.overlaps(sent) for span in spans for sent in read):
                 raise PlanError("a receive overwrites data that is being sent")
 
     def _check_result_replaces_operands(self, rank: int, step: Step) -> None:
@@ -263,34 +275,41 @@ class _Execution:
             elif step.action == lib.PYCOLL_CLEAR:
                 yield _Message(receive, False, [Run(receive.units, ZERO, 0)])
             else:
-                own = self._span(rank, receive.buffer, receive.source, receive.units, write=False)
-                target = self._span(rank, step.target, receive.offset, receive.units, write=True)
-                if own != target and own.overlaps(target):
-                    raise PlanError("a result overlaps its operand at an offset")
-                runs = own.memory.read(own.begin, receive.units)
-                yield _Message(receive, self._is_partial(receive.buffer), runs)
+                yield _Message(
+                    receive, self._is_partial(receive.buffer), self._own(rank, step, receive)
+                )
+
+    def _own(self, rank: int, step: Step, receive: Transfer) -> list[Run]:
+        sources = [self._span(rank, receive.buffer, *b, write=False) for b in receive.sources()]
+        targets = [self._span(rank, step.target, *b, write=True) for b in receive.targets()]
+        if sources != targets and any(s.overlaps(t) for s in sources for t in targets):
+            raise PlanError("a result overlaps its operand at an offset")
+        return [run for s in sources for run in s.memory.read(s.begin, s.end - s.begin)]
 
     def _finish(self, rank: int) -> None:
         state = self.ranks[rank]
         step = state.steps[state.at]
         view = state.views[step.target]
         combines = step.action == lib.PYCOLL_COMBINE
-        for offset, group in itertools.groupby(
+        for _, group in itertools.groupby(
             self._operands(rank, step), lambda operand: operand.transfer.offset
         ):
             first, *others = operands = list(group)
             changes_form = first.partial != self._is_partial(step.target)
             if not combines and (others or changes_form):
                 raise PlanError("a copy would have to add, or to change form")
-            if any(other.partial != first.partial for other in others):
+            values = [operand for operand in operands if not operand.partial]
+            if 0 < len(values) < len(operands) and [v.transfer.peer for v in values] != [rank]:
                 raise PlanError("the operands of a reduction differ in form")
-            reads_values = self.two_forms and not first.partial and (others or changes_form)
-            if reads_values and any(run.term.operands for o in operands for run in o.runs):
+            reads_values = self.two_forms and (others or changes_form)
+            if reads_values and any(run.term.operands for value in values for run in value.runs):
                 raise PlanError("a result that was already rounded is combined again")
             runs = first.runs
             for other in others:
                 runs = self.algebra.combine(runs, other.runs)
-            view.memory.write(view.start + offset, runs)
+            targets = first.transfer.targets()
+            for target, part in zip(targets, cut_runs(runs, (t.units for t in targets))):
+                view.memory.write(view.start + target.offset, part)
         state.at += 1
 
     # ---- The whole call

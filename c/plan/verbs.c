@@ -1,0 +1,153 @@
+/* From a verb to transfers. That depends on the phase's direction, and on its access:
+ *
+ * AS_WIRED: ranges are offsets in the buffers `from` and `to`.
+ *
+ * THROUGH_STAGE: the data lives in the user's buffer, in another order or form than messages have.
+ * It is touched only once. A reduction reads its own operands where they are, and a pass before
+ * each step loads just those sends that nothing has been added to. A distribution has a pass after
+ * each step, which stores what has been sent on or goes no further.
+ *
+ * BY_PIECES: a range is cut into the blocks that it has in the user's buffer, and each is a
+ * message. A pass takes a few of them. */
+#include "plan/verbs.h"
+
+static bool reduces(const pycoll_phase *phase) {
+    return phase->action == PYCOLL_COMBINE;
+}
+
+static size_t staged_at(const pycoll_phase *phase, pycoll_range range, size_t posted_at) {
+    if (phase->stage_units == 0)
+        return range.begin;
+    size_t within_kept = range.begin - phase->kept.begin;
+    return within_kept < phase->kept.count ? within_kept : phase->transit_origin + posted_at;
+}
+
+static void append(pycoll_transfer *list, int *count, int peer, pycoll_buffer buffer, size_t offset,
+                   size_t units, size_t source) {
+    if (units > 0)
+        list[(*count)++] = (pycoll_transfer){
+            .peer = peer, .buffer = buffer, .offset = offset, .count = units, .source = source};
+}
+
+static void append_pieces(const pycoll_phase *phase, pycoll_transfer *list, int *count, int peer,
+                          pycoll_range range) {
+    pycoll_layout *layout = &phase->cursor->layout;
+    range = pycoll_piece(range, PYCOLL_PIECES_AT_ONCE * phase->cursor->current.count, phase->pass);
+    for (size_t done = 0; done < range.count;) {
+        pycoll_range block = layout->locate(layout, range.begin + done);
+        append(list, count, peer, phase->to, block.begin, block.count, 0);
+        done += block.count;
+    }
+}
+
+/* The pass without messages: first when reducing, and last when distributing. */
+static bool is_local_pass(const pycoll_phase *phase) {
+    return phase->access == PYCOLL_THROUGH_STAGE && phase->pass == !reduces(phase);
+}
+
+static void store(const pycoll_phase *phase, pycoll_step *step, pycoll_range range,
+                  size_t posted_at) {
+    append(step->receive, &step->receives, phase->plan->rank, PYCOLL_STAGE,
+           phase->user.origin + range.begin, range.count, staged_at(phase, range, posted_at));
+}
+
+static void read_own(const pycoll_phase *phase, pycoll_step *step, pycoll_range range,
+                     size_t posted_at) {
+    append(step->receive, &step->receives, phase->plan->rank, phase->user.buffer,
+           staged_at(phase, range, posted_at), range.count, phase->user.origin + range.begin);
+}
+
+/* Send an operand that nothing has been added to. One block of the right form needs no loading. */
+static void send_own(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
+                     size_t posted_at) {
+    const pycoll_call *call = &phase->plan->call;
+    pycoll_layout *layout = &phase->cursor->layout;
+    pycoll_range block = {0, 0};
+    if (range.count > 0 && phase->addressing == PYCOLL_GATHERED &&
+        !pycoll_has_partial_form(call->dtype, call->op))
+        block = layout->locate(layout, range.begin);
+
+    if (block.count >= range.count) {
+        if (!is_local_pass(phase))
+            append(step->send, &step->sends, peer, phase->user.buffer, block.begin, range.count,
+                   posted_at);
+    } else if (is_local_pass(phase)) {
+        read_own(phase, step, range, posted_at);
+    } else {
+        append(step->send, &step->sends, peer, PYCOLL_STAGE, staged_at(phase, range, posted_at),
+               range.count, posted_at);
+    }
+}
+
+static void send(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
+                 size_t posted_at, bool from_result) {
+    size_t offset = (from_result ? phase->to_origin : phase->from_origin) + range.begin;
+    if (phase->access == PYCOLL_THROUGH_STAGE)
+        offset = staged_at(phase, range, posted_at);
+    if (phase->access == PYCOLL_BY_PIECES)
+        append_pieces(phase, step->send, &step->sends, peer, range);
+    else if (!is_local_pass(phase))
+        append(step->send, &step->sends, peer, from_result ? phase->to : phase->from, offset,
+               range.count, posted_at);
+}
+
+static void receive(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
+                    size_t posted_at) {
+    size_t offset = phase->to_origin + range.begin;
+    if (phase->access == PYCOLL_THROUGH_STAGE)
+        offset = staged_at(phase, range, posted_at);
+    if (phase->access == PYCOLL_BY_PIECES)
+        append_pieces(phase, step->receive, &step->receives, peer, range);
+    else if (!is_local_pass(phase))
+        append(step->receive, &step->receives, peer, phase->from, offset, range.count, posted_at);
+}
+
+void pycoll_step_send(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
+                      size_t posted_at) {
+    if (reduces(phase))
+        receive(phase, step, peer, range, posted_at);
+    else
+        send(phase, step, peer, range, posted_at, false);
+}
+
+void pycoll_step_copy(const pycoll_phase *phase, pycoll_step *step, pycoll_range range,
+                      size_t posted_at) {
+    if (phase->access != PYCOLL_THROUGH_STAGE) {
+        if (phase->action != PYCOLL_COPY || phase->from != phase->to)
+            receive(phase, step, phase->plan->rank, range, phase->from_origin + range.begin);
+    } else if (reduces(phase) && !is_local_pass(phase)) {
+        read_own(phase, step, range, posted_at);
+    } else if (!reduces(phase) && is_local_pass(phase)) {
+        store(phase, step, range, posted_at);
+    }
+}
+
+void pycoll_step_receive(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
+                         size_t posted_at, bool relayed) {
+    bool is_end = phase->access == PYCOLL_THROUGH_STAGE && !relayed;
+    if (reduces(phase) && is_end)
+        send_own(phase, step, peer, range, posted_at);
+    else if (reduces(phase))
+        send(phase, step, peer, range, posted_at, relayed);
+    else if (is_end && is_local_pass(phase))
+        store(phase, step, range, posted_at);
+    else
+        receive(phase, step, peer, range, posted_at);
+}
+
+void pycoll_take_step(const pycoll_phase *phase, size_t index, pycoll_step *step) {
+    bool is_local = is_local_pass(phase);
+    step->action = phase->action;
+    step->from = is_local && reduces(phase) ? phase->user.buffer : phase->from;
+    step->to = is_local && !reduces(phase) ? phase->user.buffer : phase->to;
+    step->within_node = phase->row.within_node && !is_local;
+    step->overwrites_sends = phase->symmetric;
+    step->returns_result = phase->returns_result;
+    step->zero_copy = phase->zero_copy;
+    bool stays_in_stage = phase->access == PYCOLL_THROUGH_STAGE && !reduces(phase) && !is_local;
+    step->addressing = stays_in_stage ? PYCOLL_CONTIGUOUS : phase->addressing;
+    step->sends = step->receives = 0;
+    phase->distribute(phase, reduces(phase) ? phase->steps - 1 - index : index, step);
+    if (step->addressing != PYCOLL_CONTIGUOUS)
+        step->layout = phase->cursor->layout;
+}
