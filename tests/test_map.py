@@ -95,11 +95,43 @@ def test_physical_coordinates_give_rings_that_the_logical_shape_hides(run, tmp_p
     assert report["placed"]["pipeline"]["most_hops"] == max(apart, default=0) <= 2
 
 
+@pytest.mark.parametrize("shape", [(8, 16, 16), (16, 8, 16), (16, 16, 8)])
+def test_a_turned_job_keeps_about_four_links_busy_in_each_data_group(run, tmp_path, shape):
+    report, _, _ = run(write_job(tmp_path / "job", job_3d(shape)), "--tp 8 --pp 4 --dp 64")
+
+    assert_own_rings(report)
+    data = report["placed"]["data"]
+    # With Y the short axis, a data group that is a torus would put the stages four hops apart.
+    assert data["min_links_per_node"] >= (3 if shape[1] == 8 else 4)
+    assert data["seconds"] < 2 * data["bytes"] / 6.35e9 / 3.25
+
+
+def test_turning_a_shape_changes_no_figure(run):
+    options = "--tp 4 --pp 3 --gradient-bytes 4GiB"
+    shapes = ["x".join(sides) for sides in itertools.permutations("468")]
+
+    steps = [run(shape, options)[0]["placed"]["step_seconds"] for shape in shapes]
+
+    assert steps == pytest.approx([steps[0]] * 6, rel=0.01)
+
+
+def test_a_few_holes_disturb_only_a_few_groups(run, tmp_path):
+    def placed(name, **holes):
+        job = shuffled(job_in_box((6, 2, 3), **holes))
+        return run(write_job(tmp_path / name, job), "--tp 4 --activation-bytes 4MiB")[0]["placed"]
+
+    whole, holed = placed("whole"), placed("holed", broken=4)
+
+    assert holed["tensor"]["groups"] - holed["tensor"]["one_hop_groups"] <= 3
+    assert holed["data"]["shared_links"] <= 4 * 3
+    assert holed["step_seconds"] < 4 * whole["step_seconds"]
+
+
 def test_a_shape_that_allows_no_rings_for_both_says_so(run):
     report, _, _ = run("8x8x8", "--tp 4")
     placed = report["placed"]
     assert placed["tensor"]["most_hops"] == 1
-    assert placed["data"]["most_hops"] == 2
+    assert placed["data"]["most_hops"] > 1
     assert placed["data"]["one_hop_groups"] == 0 < placed["data"]["shared_links"]
 
 
@@ -174,7 +206,9 @@ def test_under_mpiexec_the_jobs_own_topology_is_used(run, launch, tmp_path):
 def test_the_picture_is_drawn(run, tmp_path):
     require(module="matplotlib")
     run("4x3x2", "--tp 3 --pp 2 --plot groups.svg")
-    assert "6 data groups" in (tmp_path / "groups.svg").read_text()
+    picture = (tmp_path / "groups.svg").read_text()
+    for text in ("placed: 6 data groups", "group 5", "others", "stage 1", "<!-- x -->"):
+        assert text in picture
 
 
 @pytest.mark.parametrize(

@@ -22,10 +22,12 @@ if TYPE_CHECKING:
     from pycoll._tools.map.formats import Format
 
 _SIZES = ("activation_bytes", "gradient_bytes", "layers", "microbatches")
+_GUESSED = "The sizes are the defaults. `pycoll estimate` gives this command with your model's."
 _COLUMNS = {
     "groups": "groups",
     "one-hop": "one_hop_groups",
     "rings": "ring_groups",
+    "links": "min_links_per_node",
     "most hops": "most_hops",
     "shared links": "shared_links",
     "calls": "calls",
@@ -71,7 +73,7 @@ def run(args: argparse.Namespace) -> int:
 
     scorer = Scorer(allocation, job, Profile.load(args.profile) if args.profile else None)
     default = job.default_order()
-    results = {"default": (default, scorer.score(default)), "placed": place(scorer, _progress)}
+    results = {"default": (default, scorer.score(default)), "placed": place(scorer)}
     for path, form in files.items():
         write_atomically(path, form.write(results["placed"][0]))
         if form.note:
@@ -81,6 +83,7 @@ def run(args: argparse.Namespace) -> int:
 
     report = {"version": 1, "topology": allocation.whole.name, "nodes": allocation.whole.nodes}
     report |= {"ranks": job.ranks, "tp": job.tp, "dp": job.dp, "pp": job.pp}
+    report["sizes_known"] = job.sizes_known
     report |= {name: _describe(job, score) for name, (_, score) in results.items()}
     if args.json:
         _common.print_json(report)
@@ -108,7 +111,7 @@ def _job(args: argparse.Namespace, topology: Topology) -> Job:
     for name, value in given.items():
         if not 0 < value <= 2**40:
             raise ValueError(f"--{name.replace('_', '-')} is {value}. Give 1 byte to 1TiB.")
-    job = Job(args.tp, dp, args.pp, **given)
+    job = Job(args.tp, dp, args.pp, **given, sizes_known=bool(given))
     product = f"--tp {job.tp} x --dp {job.dp} x --pp {job.pp} is {job.ranks} ranks"
     if job.ranks > lib.PYCOLL_MAX_RANKS:
         raise TopologyError(f"{product}, beyond the limit of {lib.PYCOLL_MAX_RANKS}. Use fewer.")
@@ -137,11 +140,6 @@ def _check_writable(outputs: dict[Path, Format], inputs: list[Any]) -> None:
             raise ValueError(f"{path} is also an input. Write to another file.")
 
 
-def _progress(done: int, total: int) -> None:
-    if sys.stderr.isatty():
-        print(f"scoring placement {done + 1} of {total}", end="\r", file=sys.stderr, flush=True)
-
-
 def _describe(job: Job, score: Score) -> dict[str, Any]:
     kinds = {
         name: {
@@ -149,6 +147,7 @@ def _describe(job: Job, score: Score) -> dict[str, Any]:
             "size": kind.size,
             "one_hop_groups": kind.one_hop,
             "ring_groups": kind.closed,
+            "min_links_per_node": kind.links,
             "most_hops": kind.load.most_hops,
             "mean_hops": kind.load.mean_hops,
             "shared_links": kind.load.shared_links,
@@ -177,5 +176,6 @@ def _table(report: dict[str, Any]) -> str:
             format_table(["kind", "order", *_COLUMNS, "size", "per call"], rows, left=2),
             f"\nCommunication in one step, modelled: {format_seconds(before)} in the default "
             f"order, {format_seconds(after)} placed.",
+            *([] if report["sizes_known"] else [_GUESSED]),
         ]
     )

@@ -29,6 +29,7 @@ class Job:
     gradient_bytes: int = 1 << 30
     layers: int = 5  # of one stage
     microbatches: int = 8
+    sizes_known: bool = False  # or only the defaults
 
     @property
     def ranks(self) -> int:
@@ -81,6 +82,16 @@ class Allocation:
         apart = np.abs(self.coordinates[slots] - self.coordinates[others])
         shortest: Integers = np.where(self.wrap, np.minimum(apart, self.extent - apart), apart)
         return np.asarray(shortest.sum(axis=-1))
+
+    def in_box(self) -> Integers:
+        """Each slot's position in the smallest box that holds the job, and last, in its node."""
+        columns = []
+        for values, extent, wraps in zip(self.coordinates.T, self.extent, self.wrap):
+            # Counting from the end of the widest gap keeps a job across the seam in one piece.
+            taken = np.unique(values)
+            gaps = np.diff(taken, prepend=taken[-1] - extent)
+            columns.append((values - taken[gaps.argmax() if wraps else 0]) % extent)
+        return np.stack([*columns, integers(self.whole.embedding.local_of, self.ranks)], axis=1)
 
     def unfolded(self) -> Integers:
         """The slots as a product: one axis within a node, then lines and cycles of nodes."""

@@ -23,6 +23,8 @@ class KindScore:
     closed: int | None  # groups with a one-hop ring, which two nodes count as; None for pipelines
     load: Load
     seconds: float  # of one call, while all groups make it
+    open_ended: bool = False  # whether a group has no ring, nor spare links for a forest of trees
+    links: int | None = None  # the fewest that a node sends on in its group's plan
 
 
 @dataclass(frozen=True)
@@ -30,18 +32,16 @@ class Score:
     kinds: dict[str, KindScore]
     step_s: float  # all calls of one training step, one after the other
 
-    def order(self) -> tuple[int, float, float]:
-        """Lower is better."""
+    @property
+    def flaws(self) -> int:
         rings = [self.kinds["tensor"], self.kinds["data"]]
-        broken = sum(kind.one_hop < kind.groups for kind in rings)
-        unclosed = sum(kind.closed != kind.groups for kind in rings)
-        hops = self.kinds["pipeline"].load.mean_hops
-        return flaws(broken, unclosed), float(f"{self.step_s:.4g}"), hops
+        broken = any(kind.one_hop < kind.groups for kind in rings)
+        return flaws(broken, sum(kind.open_ended for kind in rings))
 
 
-def flaws(broken: int, unclosed: int) -> int:
-    """Rank placements by how many kinds of group need longer hops, and then lack a ring."""
-    return 2 + broken if broken else unclosed
+def flaws(broken: bool, unclosed: int) -> int:
+    """Rank placements by whether a group needs longer hops, then by the kinds that lack a ring."""
+    return 3 if broken else unclosed
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ class _GroupPlan:
     seconds: float
     one_hop: bool
     closed: bool
+    open_ended: bool
+    links: int
 
 
 class Scorer:
@@ -57,6 +59,8 @@ class Scorer:
         self.allocation = allocation
         self.job = job
         self.profile = profile or Profile()
+        machine, embedding = self.profile.machine, allocation.whole.embedding
+        self.most_links: int = min(embedding.interfaces, machine.links_at_once)  # of a node
         self._plans: dict[tuple[str, bytes], _GroupPlan] = {}
 
     def score(self, placement: Integers) -> Score:
@@ -73,7 +77,17 @@ class Scorer:
         # Not select(), which a profile can send to the MPI library, whose messages are unknown.
         schedule = min(planner.candidates(call), key=lambda plan: plan.seconds)
         traffic = flows(planner, call, schedule, range(group.ranks))
-        return _GroupPlan(traffic, schedule.seconds, one_hop, closed)
+        open_ended = not closed and group.embedding.links <= 2 * group.nodes
+        links = self._fewest_links(slots[traffic["source"]], slots[traffic["destination"]])
+        return _GroupPlan(traffic, schedule.seconds, one_hop, closed, open_ended, links)
+
+    def _fewest_links(self, sources: Integers, destinations: Integers) -> int:
+        node_of = self.allocation.node_of
+        direct = self.allocation.hops(sources, destinations) == 1
+        pairs = np.unique(node_of[[sources[direct], destinations[direct]]], axis=1)
+        senders = np.unique(node_of[sources])
+        links = np.bincount(pairs[0], minlength=self.allocation.whole.nodes)[senders]
+        return int(links.min()) if links.size else 0
 
     def _allreduces(self, rows: Integers, kind: str) -> KindScore:
         count, size = rows.shape
@@ -89,19 +103,21 @@ class Scorer:
 
         parts = []
         one_hop = closed = 0
-        alone_s = 0.0
+        plans = []
         for key, indices in alike.items():
             if (kind, key) not in self._plans:
                 self._plans[kind, key] = self._plan(rows[indices[0]], kind)
             plan = self._plans[kind, key]
             one_hop += plan.one_hop * len(indices)
             closed += plan.closed * len(indices)
-            alone_s = max(alone_s, plan.seconds)
+            plans.append(plan)
             ends = [rows[indices][:, plan.flows[end]].ravel() for end in ("source", "destination")]
             nbytes = np.tile(plan.flows["bytes"].astype(float), len(indices))
             parts.append((*ends, nbytes, np.repeat(indices, len(plan.flows))))
         load = route(allocation, *map(np.concatenate, zip(*parts)))
-        return KindScore(count, size, one_hop, closed, load, max(alone_s, self._drain_s(load)))
+        seconds = max(self._drain_s(load), *(plan.seconds for plan in plans))
+        open_ended, links = any(p.open_ended for p in plans), min(p.links for p in plans)
+        return KindScore(count, size, one_hop, closed, load, seconds, open_ended, links)
 
     def _pipelines(self, rows: Integers) -> KindScore:
         count, size = rows.shape
@@ -120,6 +136,5 @@ class Scorer:
 
     def _drain_s(self, load: Load) -> float:
         """The cost model sees one group at a time. This is the least that all need together."""
-        machine = self.profile.machine
-        links = min(self.allocation.whole.embedding.interfaces, machine.links_at_once)
-        return float(max(load.link_bytes, load.node_bytes / links) / machine.link_bytes_per_s)
+        nbytes = max(load.link_bytes, load.node_bytes / self.most_links)
+        return float(nbytes / self.profile.machine.link_bytes_per_s)
