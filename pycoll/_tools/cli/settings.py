@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from pycoll._tools.cli._common import one_of, timeout, whole_number
+from pycoll._tools.cli._common import one_of, positive_int, timeout, whole_number
 from pycoll._tools.plan.planner import ALGORITHMS
 
 # These make no group, which would read the variables for them.
@@ -28,6 +28,10 @@ class Setting:
     @property
     def variable(self) -> str:
         return f"PYCOLL_{self.name.upper()}"
+
+
+def _threads(text: str) -> int | None:
+    return None if text.strip().lower() == "auto" else positive_int(text)
 
 
 SETTINGS = (
@@ -53,6 +57,14 @@ SETTINGS = (
         one_of(("auto", "mpi", "utofu")),
         "mpi, utofu, or auto: uTofu if the profile found it right and faster",
         "auto",
+    ),
+    Setting(
+        "threads",
+        "N",
+        _threads,
+        "cores that add and copy for a rank",
+        "up to 4 of its own",
+        commands=("run", "bench", "simulate"),
     ),
     Setting(
         "timeout",
