@@ -22,7 +22,9 @@ CONTEXT = 64
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--text", type=Path, default=HERE.parent / "LICENSE")
-    parser.add_argument("--config", type=Path, default=HERE / "deepspeed_config.json")
+    parser.add_argument(
+        "--config", "--deepspeed_config", type=Path, default=HERE / "deepspeed_config.json"
+    )
     parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--layers", type=int, default=2)
     parser.add_argument("--width", type=int, default=128, help="a multiple of 4")

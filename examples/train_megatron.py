@@ -6,6 +6,7 @@ Ranks that are left over after tensor and pipeline parallelism work on other dat
 """
 
 import argparse
+import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -27,23 +28,27 @@ from megatron.core.transformer import TransformerConfig
 
 import pycoll.integrations.megatron
 
-CONTEXT = 64
-HEADS = 4
-MICRO_BATCH = 4
-MICRO_BATCHES = 2
-
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--text", type=Path, default=Path(__file__).parents[1] / "LICENSE")
-    parser.add_argument("--steps", type=int, default=200)
-    parser.add_argument("--layers", type=int, default=2)
-    parser.add_argument("--width", type=int, default=128)
-    parser.add_argument("--tensor-parallel", type=int, default=1, choices=(1, 2, HEADS))
-    parser.add_argument("--pipeline-parallel", type=int, default=1)
-    args = parser.parse_args()
-    if not args.text.is_file() or args.text.stat().st_size <= CONTEXT:
-        parser.error(f"--text must be a file of more than {CONTEXT} bytes, not {args.text}")
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
+    add = parser.add_argument
+    add("--text", type=Path, default=Path(__file__).parents[1] / "LICENSE")
+    # The long names are Megatron-LM's, so that a job from `pycoll estimate` can run this too.
+    add("--steps", "--train-iters", type=int, default=200)
+    add("--layers", "--num-layers", type=int, default=2)
+    add("--width", "--hidden-size", type=int, default=128)
+    add("--heads", "--num-attention-heads", type=int, default=4)
+    add("--context", "--seq-length", type=int, default=64)
+    add("--tensor-parallel", "--tensor-model-parallel-size", type=int, default=1)
+    add("--pipeline-parallel", "--pipeline-model-parallel-size", type=int, default=1)
+    add("--micro-batch-size", type=int, default=4)
+    add("--global-batch-size", type=int, help="default: two micro-batches for each copy")
+    add("--lr", type=float, default=2e-3)
+    args, others = parser.parse_known_args()
+    if others:
+        print(f"ignoring {' '.join(others)}", file=sys.stderr)
+    if not args.text.is_file() or args.text.stat().st_size <= args.context:
+        parser.error(f"--text must be a file of more than {args.context} bytes, not {args.text}")
     return args
 
 
@@ -51,7 +56,7 @@ def build_model(args: argparse.Namespace) -> DistributedDataParallel:
     config = TransformerConfig(
         num_layers=args.layers,
         hidden_size=args.width,
-        num_attention_heads=HEADS,
+        num_attention_heads=args.heads,
         hidden_dropout=0.0,
         attention_dropout=0.0,
         tensor_model_parallel_size=args.tensor_parallel,
@@ -64,7 +69,7 @@ def build_model(args: argparse.Namespace) -> DistributedDataParallel:
         config,
         get_gpt_layer_local_spec(),
         vocab_size=256,
-        max_sequence_length=CONTEXT,
+        max_sequence_length=args.context,
         pre_process=parallel_state.is_pipeline_first_stage(),
         post_process=parallel_state.is_pipeline_last_stage(),
     )
@@ -76,20 +81,22 @@ def build_model(args: argparse.Namespace) -> DistributedDataParallel:
     return model
 
 
-def windows(path: Path) -> Iterator[torch.Tensor]:
+def windows(args: argparse.Namespace) -> Iterator[torch.Tensor]:
     """Yield random pieces of the text: the same on all ranks that share a copy of the model."""
-    text = torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint8)
+    text = torch.frombuffer(bytearray(args.text.read_bytes()), dtype=torch.uint8)
     generator = torch.Generator().manual_seed(parallel_state.get_data_parallel_rank())
     while True:
-        starts = torch.randint(len(text) - CONTEXT, (MICRO_BATCH, 1), generator=generator)
-        yield text[starts + torch.arange(CONTEXT + 1)].long()
+        starts = torch.randint(
+            len(text) - args.context, (args.micro_batch_size, 1), generator=generator
+        )
+        yield text[starts + torch.arange(args.context + 1)].long()
 
 
 def forward_step(
     batches: Iterator[torch.Tensor], model: torch.nn.Module
 ) -> tuple[torch.Tensor, Callable]:
     window = next(batches)
-    positions = torch.arange(CONTEXT).expand(MICRO_BATCH, -1)
+    positions = torch.arange(window.shape[1] - 1).expand(len(window), -1)
     output = model(window[:, :-1], positions, None, labels=window[:, 1:].contiguous())
     return output, lambda losses: (losses.mean(), {"loss": losses.mean().item()})
 
@@ -103,9 +110,11 @@ def main() -> None:
 
     model = build_model(args)
     optimizer = get_megatron_optimizer(
-        OptimizerConfig(lr=2e-3, use_distributed_optimizer=True), [model]
+        OptimizerConfig(lr=args.lr, use_distributed_optimizer=True), [model]
     )
-    batches = windows(args.text)
+    batches = windows(args)
+    samples = args.micro_batch_size * parallel_state.get_data_parallel_world_size()
+    micro_batches = args.global_batch_size // samples if args.global_batch_size else 2
     started = time.perf_counter()
     for step in range(1, args.steps + 1):
         model.zero_grad_buffer()
@@ -114,16 +123,16 @@ def main() -> None:
             forward_step_func=forward_step,
             data_iterator=batches,
             model=model,
-            num_microbatches=MICRO_BATCHES,
-            seq_length=CONTEXT,
-            micro_batch_size=MICRO_BATCH,
+            num_microbatches=micro_batches,
+            seq_length=args.context,
+            micro_batch_size=args.micro_batch_size,
         )
         optimizer.step()
         # Only the last pipeline stage knows the loss.
         if dist.get_rank() == dist.get_world_size() - 1 and (
             step in (1, args.steps) or step % 20 == 0
         ):
-            loss = sum(result["loss"] for result in results) / MICRO_BATCHES
+            loss = sum(result["loss"] for result in results) / micro_batches
             elapsed_s = time.perf_counter() - started
             print(f"step {step:4}  loss {loss:.4f}  {elapsed_s:6.1f} s", flush=True)
     parallel_state.destroy_model_parallel()

@@ -1,6 +1,6 @@
 """Models, and a probe with made-up round figures, for the estimator's tests."""
 
-from pycoll._tools.estimate.model import from_fields
+from pycoll._tools.estimate.config import from_fields
 from pycoll._tools.estimate.probe_file import Node, Probe, Rates, Timing
 
 GPT2 = {

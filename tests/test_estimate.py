@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shlex
 import subprocess
 import sys
@@ -15,9 +16,9 @@ from hypothesis import strategies as st
 from harness import require
 from pycoll._tools.cli import main
 from pycoll._tools.cost import Profile, predict_seconds
+from pycoll._tools.estimate.config import from_fields
 from pycoll._tools.estimate.layout import Layout
 from pycoll._tools.estimate.machines import Machine
-from pycoll._tools.estimate.model import from_fields
 from pycoll._tools.estimate.network import allocate, find_groups
 from pycoll._tools.estimate.ranking import Request, frontier, predict, rank
 
@@ -193,10 +194,7 @@ def test_the_frontier_holds_exactly_the_rows_that_nothing_beats():
     assert [(row.total_s, row.cost) for row in frontier(rows)] == sorted(unbeaten)
 
 
-def test_fugaku_llm_fits_fugaku_and_its_row_makes_a_placement_and_a_job(
-    capsys, tmp_path, monkeypatch
-):
-    monkeypatch.chdir(tmp_path)
+def test_fugaku_llm_fits_fugaku(capsys):
     assert main(["estimate", *FUGAKU_LLM, "--nodes", "48,13824", "--json"]) == 0
     result = json.loads(capsys.readouterr().out)
     rows = {row["layout"]: row for row in result["rows"]}
@@ -214,10 +212,6 @@ def test_fugaku_llm_fits_fugaku_and_its_row_makes_a_placement_and_a_job(
         assert row["step_range_s"][0] <= row["step_s"] < row["step_range_s"][1]
         assert row["cost"] * 3600 * 6.144e12 > 6 * 13e9 * 380e9  # nothing beats the peak
 
-    row = rows["TP6 PP8 DP1"]
-    assert main(["job", *row["job_arguments"], "--account", "group", "--", "python", "a.py"]) == 0
-    assert "mpiexec -n 48 --vcoordfile placement.txt" in capsys.readouterr().out
-
 
 def test_the_table_and_the_plot(capsys, tmp_path):
     require(module="matplotlib")
@@ -230,7 +224,45 @@ def test_the_table_and_the_plot(capsys, tmp_path):
     assert [line[0] for line in text.splitlines() if "node-hours" in line] == ["1", "2", "4"]
     for expected in ("assumed 25%", "out of memory", "To run row 4", "pycoll job --scheduler"):
         assert expected in text
+    assert max(map(len, text.splitlines())) <= 100
     assert "fugaku (modelled)" in picture.read_text()
+
+
+def test_a_node_count_with_no_layout_gets_the_reason_and_a_batch_that_fits(capsys):
+    def estimate(batch):
+        options = ["--nodes=384", "--tp=1,2,4", f"--global-batch-size={batch}"]
+        return main(["estimate", *FUGAKU_LLM, *options]), " ".join(capsys.readouterr().out.split())
+
+    status, text = estimate(1024)
+
+    assert status == 1
+    assert "none that is possible divides the batch of 1,024" in text
+    offered = re.findall(r"\d[\d,]*\d", re.search(r"A batch of (.*) would do", text)[1])
+    assert "1,536" in offered
+    assert estimate(offered[0].replace(",", ""))[0] == 0
+
+
+def test_a_profile_from_one_node_is_not_passed_off_as_the_network(capsys, tmp_path):
+    (tmp_path / "a.json").write_text(made_up_probe().to_json())
+    (tmp_path / "config.json").write_text(json.dumps(GPT2))
+
+    def estimate(figure):
+        (tmp_path / "profile").write_text(f"version = 1\n{figure} = 1e9\n")
+        files = [f"--model={tmp_path}", f"--probe={tmp_path}/a.json", f"--profile={tmp_path}/profile"]
+        run = ["--tokens=1B", "--global-batch-size=2", "--nodes=2", "--json"]
+        assert main(["estimate", *files, *run]) == 0
+        return json.loads(capsys.readouterr().out)["machines"]["a"]
+
+    assert "network: NOT MEASURED" in estimate("node_bytes_per_s")
+    assert "network: from its profile" in estimate("link_bytes_per_s")
+
+
+def test_an_unsteady_machine_widens_the_range():
+    def slowest_s(*yardstick_s):
+        machine = cluster(speed=replace(made_up_probe(), yardstick_s=list(yardstick_s)))
+        return predict(MODEL, machine, Layout("ddp")).step_range_s[1]
+
+    assert slowest_s(1.0, 1.0) < 1.2 * 0.36 < 1.61 * 0.36 < slowest_s(1.0, 1.6)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 from estimate_samples import GPT2, LLAMA_7B, made_up_probe
 
 from harness import ROOT
+from pycoll._tools.estimate.config import from_config, from_fields
 from pycoll._tools.estimate.machines import load_machines
-from pycoll._tools.estimate.model import from_config, from_fields
 from pycoll._tools.estimate.numbers import parse_number
 from pycoll._tools.estimate.probe_file import load_probe
 
@@ -143,7 +143,7 @@ def test_the_example_list_works_once_its_files_exist(tmp_path):
         ('"ranks": 1', '"ranks": 0', "damaged (ranks is 0)"),
         ('"hidden": 768', '"hidden": 0', "damaged"),
         ('"rates"', '"rate"', "damaged"),
-        ("]\n}", "", "not a probe file"),
+        ("\n}", "", "not a probe file"),
     ],
 )
 def test_a_damaged_probe_is_refused(tmp_path, old, new, message):
@@ -157,7 +157,30 @@ def test_a_damaged_probe_is_refused(tmp_path, old, new, message):
         load_probe(path)
 
 
-@pytest.mark.parametrize(("config", "published"), [(GPT2, 124_439_808), (LLAMA_7B, 6_738_415_616)])
+OPT_350M = {
+    "model_type": "opt",
+    "num_hidden_layers": 24,
+    "hidden_size": 1024,
+    "ffn_dim": 4096,
+    "num_attention_heads": 16,
+    "word_embed_proj_dim": 512,
+    "do_layer_norm_before": False,
+    "max_position_embeddings": 2048,
+    "vocab_size": 50272,
+}
+
+
+def test_a_size_that_is_not_honoured_is_named():
+    config = {**LLAMA_7B, "model_type": "mistral", "sliding_window": 1024, "num_experts": 8}
+
+    assert from_fields(config, 1024, "float32").ignored_fields == ("num_experts",)
+    assert from_fields(config, 4096, "float32").ignored_fields == ("sliding_window", "num_experts")
+
+
+@pytest.mark.parametrize(
+    ("config", "published"),
+    [(GPT2, 124_439_808), (LLAMA_7B, 6_738_415_616), (OPT_350M, 331_196_416)],
+)
 def test_parameter_counts_equal_the_published_ones(tmp_path, config, published):
     (tmp_path / "config.json").write_bytes(json.dumps(config).encode("utf-16"))
 
@@ -172,7 +195,7 @@ def test_parameter_counts_equal_the_published_ones(tmp_path, config, published):
         ({"n_layer": 10**6}, "the limit is 4096"),
         ({"n_embd": None}, "hidden_size or n_embd is missing"),
         ({"n_head": 7}, "does not divide into 7"),
-        ({"num_key_value_heads": 5}, "cannot share 5"),
+        ({**LLAMA_7B, "num_key_value_heads": 5}, "cannot share 5"),
         ({"attn_pdrop": 10}, "attn_pdrop is 10"),
         ({"activation_function": "mish"}, "activation_function is 'mish'"),
     ],

@@ -42,6 +42,11 @@ class Profile:
             lib.pycoll_machine_over_utofu(chosen.machine)
         return chosen
 
+    def changes(self) -> dict[str, Any]:
+        """The figures that are not Fugaku's."""
+        usual = Profile().figures()
+        return {name: figure for name, figure in self.figures().items() if figure != usual[name]}
+
     def figures(self) -> dict[str, Any]:
         return {name: getattr(self.machine, name) for name in _FIELDS}
 

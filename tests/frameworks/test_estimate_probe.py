@@ -6,7 +6,7 @@ import pytest
 
 from harness import require
 from pycoll._tools.cli import main
-from pycoll._tools.estimate.model import from_fields
+from pycoll._tools.estimate.config import FAMILIES, from_fields
 from pycoll._tools.estimate.probe_file import load_probe
 
 SIZES = {"num_hidden_layers": 2, "hidden_size": 64, "num_attention_heads": 4, "vocab_size": 96}
@@ -55,6 +55,43 @@ def test_sizes_match_the_real_model_and_the_probed_one(fields):
     ):
         assert ours.parameters == sum(parameter.numel() for parameter in model.parameters())
         assert expected == pytest.approx(sum(probe.saved_sizes(model, loss)), rel=0.12)
+
+
+OPTIONS = {
+    "head_dim": 24,
+    "num_key_value_heads": 2,
+    "intermediate_size": 80,
+    "n_inner": 72,
+    "ffn_dim": 88,
+    "word_embed_proj_dim": 40,
+    "rotary_dim": 8,
+    "max_position_embeddings": 50,
+}
+SWITCHES = (
+    *("tie_word_embeddings", "attention_bias", "mlp_bias", "enable_bias", "do_layer_norm_before"),
+    *("layer_norm_elementwise_affine", "_remove_final_layer_norm"),
+)
+
+
+@pytest.mark.parametrize("model_type", FAMILIES)
+def test_parameter_counts_equal_those_of_transformers(model_type):
+    require(module="transformers")
+    import torch
+    import transformers
+
+    usual = {**SIZES, "hidden_size": 128, "num_attention_heads": 32, "pad_token_id": 0}
+    usual |= {"intermediate_size": 176} if FAMILIES[model_type].gated else {}
+    changes = [{name: value} for name, value in OPTIONS.items()]
+    changes += [{name: value} for name in SWITCHES for value in (False, True)]
+    for change in ({}, *changes, OPTIONS):
+        given = {**usual, "model_type": model_type, **change}
+        config = transformers.AutoConfig.for_model(**given)
+        with torch.device("meta"):
+            real = transformers.AutoModelForCausalLM.from_config(config)
+        expected = sum(parameter.numel() for parameter in real.parameters())
+        # As transformers saves it, and as someone writes it who leaves the defaults out.
+        for fields in (config.to_dict(), given):
+            assert from_fields(fields, 32, "float32").parameters == expected, change
 
 
 @pytest.mark.parametrize(

@@ -46,6 +46,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if words[:1] == [name]:
             module = importlib.import_module(f"{__name__}.{name}")
             module.add_arguments(command)
+            # argparse cannot tell these words from a subcommand.
+            if getattr(module, "TAKES_PROGRAM", False) and "--" in words:
+                command.set_defaults(program=words[words.index("--") + 1 :])
+                del words[words.index("--") :]
     args = parser.parse_args(words)
     try:
         return int(module.run(args))

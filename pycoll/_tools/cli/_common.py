@@ -5,35 +5,22 @@ from __future__ import annotations
 import argparse
 import json
 import math
-import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from pycoll._errors import Error
-from pycoll._native import lib
 from pycoll._output import figure_class
+from pycoll._tools.text import read_duration, read_number, read_size
 
 _Item = TypeVar("_Item")
 _PLOT_FORMATS = ("png", "svg", "pdf")
 
 
-def _read(reader: Any, text: str) -> float:
-    """NaN if `reader`, one of those in c/support/units.h, does not take the text."""
-    # Text copied from a page may hold no-break spaces.
-    encoded = os.fsencode(" ".join(text.split()))
-    return float(reader(encoded, len(encoded)))
-
-
-def number(text: str) -> float:
-    """NaN for anything but a plain number."""
-    return _read(lib.pycoll_read_number, text)
-
-
 def size(text: str) -> int:
     """An argparse type for bytes. `4k` and `4KiB` are 4,096, and `4kB` is 4,000."""
-    nbytes = _read(lib.pycoll_read_bytes, text)
+    nbytes = read_size(text)
     if math.isnan(nbytes):
         raise argparse.ArgumentTypeError(
             f"{text!r} is not a size of whole bytes below 2^60. Write 64MiB, 1.5GB, 4k or 1048576."
@@ -42,9 +29,9 @@ def size(text: str) -> int:
 
 
 def duration(text: str) -> float:
-    """An argparse type for seconds. It needs a unit, as schedulers read `90` in different ways."""
-    seconds = _read(lib.pycoll_read_seconds, text)
-    if not (seconds > 0 and math.isnan(number(text))):
+    """An argparse type for seconds, given with a unit."""
+    seconds = read_duration(text)
+    if not seconds > 0:
         raise argparse.ArgumentTypeError(
             f"{text!r} is not a time with a unit. Write 45s, 90m, 1h30m, 30d or 1:30:00."
         )
@@ -55,12 +42,12 @@ def timeout(text: str) -> float:
     """As `duration`, but a number alone is seconds, and `inf` is no limit."""
     if text.strip().lower() in ("inf", "infinity"):
         return math.inf
-    return number(text) if number(text) > 0 else duration(text)
+    return read_number(text) if read_number(text) > 0 else duration(text)
 
 
 def whole_number(text: str, least: int = 0) -> int:
     """An argparse type for counts that fit a C int."""
-    value = number(text)
+    value = read_number(text)
     # In much of the world, 1.000 is a thousand.
     if not (least <= value < 2**31 and value.is_integer()) or re.search(r"\.\d{3}\s*$", text):
         raise argparse.ArgumentTypeError(

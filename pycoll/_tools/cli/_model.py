@@ -6,9 +6,10 @@ import argparse
 import re
 from pathlib import Path
 
-from pycoll._tools.cli._common import list_of, number, positive_int
-from pycoll._tools.estimate import model
+from pycoll._tools.cli._common import list_of, positive_int
+from pycoll._tools.estimate import config, model
 from pycoll._tools.estimate.shapes import ITEM_BYTES
+from pycoll._tools.text import read_number
 
 _SIZES = (
     *("--num-layers", "--hidden-size", "--num-attention-heads", "--num-query-groups"),
@@ -47,7 +48,7 @@ def read_model(args: argparse.Namespace) -> model.Transformer | model.OwnModel:
             raise ValueError(f"--model and {flag} both describe the model. Give one or the other.")
     if model.names_function(args.model):
         return model.OwnModel(args.model, args.seq_length or 1, args.dtype)
-    return model.from_config(Path(args.model), args.seq_length, args.dtype)
+    return config.from_config(Path(args.model), args.seq_length, args.dtype)
 
 
 def size(text: str) -> int:
@@ -72,14 +73,14 @@ def share(text: str) -> float:
 
 
 def _probability(text: str) -> float:
-    if not 0 <= number(text) < 1:
+    if not 0 <= read_number(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 to below 1.")
-    return number(text)
+    return read_number(text)
 
 
 def _with_unit(text: str, units: dict[str, float], examples: str) -> float:
     digits, unit = re.split(r"(?=[^\d.]*$)", text.strip().lower(), maxsplit=1)
-    value = number(digits) * units.get(unit.strip(), 0)
+    value = read_number(digits) * units.get(unit.strip(), 0)
     if not 1e-9 <= value <= 1e21:
         raise argparse.ArgumentTypeError(f"cannot use {text!r}. Write it like {examples}.")
     return value

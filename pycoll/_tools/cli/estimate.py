@@ -18,11 +18,15 @@ from pycoll._tools.cli._common import (
     positive_int,
     print_json,
 )
+from pycoll._tools.cli._folder import write_folder
 from pycoll._tools.estimate import plot, report
+from pycoll._tools.estimate.launch import Launch
 from pycoll._tools.estimate.layout import STRATEGIES
 from pycoll._tools.estimate.machines import Machine, Peak, load_machines, probed_machine
 from pycoll._tools.estimate.model import OwnModel
 from pycoll._tools.estimate.ranking import MICRO_BATCHES, Request, rank
+
+TAKES_PROGRAM = True
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +50,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rank-by", choices=("time", "cost"), default="time")
     add("--top", type=positive_int, default=10, metavar="N", help="rows to print (default: 10)")
     add("--row", type=positive_int, default=1, metavar="N", help="the row to give commands for")
+    add("--write", type=Path, metavar="FOLDER", help="write that row's job and all its files")
+    parser.epilog = "Words after -- are your training script and its arguments, for the job."
+    parser.set_defaults(program=[])
     add_json_argument(parser)
     add_plot_argument(parser, "the time-cost frontier", "frontier.png")
 
@@ -100,10 +107,16 @@ def _estimate(args: argparse.Namespace) -> int:
     ranking = rank(request, machines)
     if 0 < len(ranking.rows) < args.row:
         raise ValueError(f"--row {args.row}: there are only {len(ranking.rows)} rows")
+    launch = None
+    if ranking.rows:
+        launch = Launch(request, ranking.rows[args.row - 1], args.program, args.write)
+    text = report.as_text(request, machines, ranking, args.top, args.row, launch)
+    if launch and args.write:
+        write_folder(launch, text)
     if args.json:
         print_json(report.as_json(request, machines, ranking, args.row))
     else:
-        print(report.as_text(request, machines, ranking, args.top, args.row))
+        print(text)
     if args.plot and ranking.rows:
         plot.draw(ranking.rows, ranking.rows[args.row - 1], args.plot)
     return 0 if ranking.rows else 1

@@ -38,8 +38,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("program", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="what each rank runs")
 
 
-def run(args: argparse.Namespace) -> int:
-    job = Job(
+def read_job(args: argparse.Namespace) -> Job:
+    return Job(
         command=args.program[1:] if args.program[:1] == ["--"] else args.program,
         shape=args.shape,
         time_limit_s=math.ceil(args.time),
@@ -53,7 +53,10 @@ def run(args: argparse.Namespace) -> int:
         volumes=args.volume,
         vcoordfile=args.vcoordfile,
     )
-    script = SCHEDULERS[args.scheduler](job)
+
+
+def run(args: argparse.Namespace) -> int:
+    script = SCHEDULERS[args.scheduler](read_job(args))
     if args.output is None:
         sys.stdout.write(script)
     else:

@@ -29,6 +29,10 @@ class Layout:
         return self.tp * self.pp * self.dp
 
     @property
+    def global_batch(self) -> int:
+        return self.micro_batch * self.micro_batches * self.dp
+
+    @property
     def style(self) -> str:
         return "megatron" if self.strategy == "megatron" else "torch"
 

@@ -12,6 +12,7 @@ from pycoll._errors import Error
 from pycoll._tools.cost import Profile
 from pycoll._tools.estimate.probe_file import Probe, load_probe
 from pycoll._tools.estimate.sheet import Line, read_sheet
+from pycoll._tools.job import fugaku
 
 VERSION = 1
 NODE_HOURS = "node-hours"
@@ -23,6 +24,8 @@ COLUMNS = (
     *("network", "profile", "link_gbit_per_s", "latency_us", "max_nodes"),
     *("price_per_hour", "currency", "scheduler", "notes"),
 )
+# Lists may hold notes under names like these, so only the exact names count.
+JOB_COLUMNS = ("cores_per_node", "time_limit", "setup_file")
 _FUGAKU = Path(__file__).with_name("fugaku.csv")
 _PRICE = re.compile(r"([^\d.,+-]*)(.*\d)(\D*)")
 
@@ -45,10 +48,28 @@ class Machine:
     max_nodes: int = 1
     network: str = "switch"
     profile: Profile | None = None  # None for the cost model's defaults
-    network_measured: bool = False
+    profile_path: Path | None = None
     price_per_hour: float = 1.0
     currency: str = NODE_HOURS
     scheduler: str = "slurm"
+    cores: int | None = None  # of a node
+    time_limit_s: float | None = None  # of one job
+    setup_path: Path | None = None
+
+    @property
+    def network_measured(self) -> bool:
+        """A profile from one node says nothing about the network, and leaves Fugaku's figures."""
+        if self.profile is None or self.profile_path is None:
+            return False
+        return "link_bytes_per_s" in self.profile.changes()
+
+    @property
+    def threads(self) -> int | None:
+        """Of each rank, if known."""
+        if isinstance(self.speed, Probe):
+            return self.speed.node.threads
+        cores = self.cores or (fugaku.CORES if self.scheduler == "fugaku" else None)
+        return cores and max(1, cores // self.ranks_per_node)
 
 
 def load_machines(sources: Sequence[str]) -> list[Machine]:
@@ -56,7 +77,7 @@ def load_machines(sources: Sequence[str]) -> list[Machine]:
     machines: dict[str, Machine] = {}
     for source in sources:
         path = _FUGAKU if source == "fugaku" else Path(source)
-        lines = read_sheet(path, COLUMNS, VERSION)
+        lines = read_sheet(path, COLUMNS, JOB_COLUMNS, VERSION)
         if not lines:
             raise ValueError(f"{path} lists no machine below its header")
         for line in lines:
@@ -79,7 +100,7 @@ def probed_machine(probe_path: Path, profile_path: Path | None, max_nodes: int) 
         ranks_per_node=probe.node.ranks,
         max_nodes=max_nodes,
         profile=None if profile_path is None else Profile.load(profile_path),
-        network_measured=profile_path is not None,
+        profile_path=profile_path,
     )
 
 
@@ -112,11 +133,14 @@ def _machine(line: Line) -> Machine:
         max_nodes=max_nodes,
         network=network,
         profile=_profile(line, needed=max_nodes > 1 and network != "tofu"),
-        network_measured="profile" in line.cells,
+        profile_path=line.file("profile"),
         price_per_hour=price,
         currency=currency,
         scheduler=line.choice("scheduler", ("fugaku", "pbs", "slurm"))
         or ("fugaku" if network == "tofu" else "slurm"),
+        cores=_count(line, "cores_per_node", MAX_NODES),
+        time_limit_s=line.seconds("time_limit"),
+        setup_path=line.file("setup_file"),
     )
 
 
@@ -141,9 +165,8 @@ def _refuse_beside(line: Line, column: str, others: Sequence[str]) -> None:
 
 
 def _speed(line: Line) -> Probe | Peak:
-    if "probe" in line.cells:
+    if path := line.file("probe"):
         _refuse_beside(line, "probe", ("tflops", "efficiency", "memory_gb_per_s"))
-        path = line.path.parent / Path(line.cells["probe"]).expanduser()
         try:
             return load_probe(path)
         except OSError as error:
@@ -166,10 +189,10 @@ def _speed(line: Line) -> Probe | Peak:
 
 def _profile(line: Line, needed: bool) -> Profile | None:
     link_columns = ("link_gbit_per_s", "latency_us")
-    if "profile" in line.cells:
+    if path := line.file("profile"):
         _refuse_beside(line, "profile", link_columns)
         try:
-            return Profile.load(line.path.parent / Path(line.cells["profile"]).expanduser())
+            return Profile.load(path)
         except (Error, OSError, ValueError) as error:
             raise line.error("profile", str(error)) from None
     if not needed and not any(column in line.cells for column in link_columns):

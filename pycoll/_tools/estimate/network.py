@@ -12,13 +12,14 @@ from pycoll._tools.estimate.machines import Machine
 from pycoll._topology import Topology
 
 _TOFU_SIDES = (48, 69, 48)
-_TOFU_UNIT = (2, 3, 2)
+# Tofu hands out whole units, and to a job of more than 384 nodes whole shelves.
+_TOFU_UNIT, _TOFU_SHELF, _MOST_NODES_BY_UNIT = (2, 3, 2), (2, 3, 8), 384
 
 
 @dataclass(frozen=True)
 class Allocation:
     nodes: int
-    charged_nodes: int  # Tofu hands out whole units of 2x3x2
+    charged_nodes: int
     sides: tuple[int, ...]  # empty on a switch
     topology: str
 
@@ -65,13 +66,14 @@ def allocate(network: str, nodes: int) -> Allocation | None:
     if network == "switch":
         return Allocation(nodes, nodes, (), "switch")
     options = []
+    granule = _TOFU_UNIT if nodes <= _MOST_NODES_BY_UNIT else _TOFU_SHELF
     for x in divisors(nodes):
         for y in divisors(nodes // x):
             sides = (x, y, nodes // x // y)
             if network != "tofu":
                 options.append((nodes, sum(sides), sides))
             elif all(side <= most for side, most in zip(sides, _TOFU_SIDES)):
-                charged = math.prod(-(-s // unit) * unit for s, unit in zip(sides, _TOFU_UNIT))
+                charged = math.prod(-(-s // unit) * unit for s, unit in zip(sides, granule))
                 options.append((charged, sum(sides), sides))
     if not options:
         return None

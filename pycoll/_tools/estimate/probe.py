@@ -19,6 +19,7 @@ from typing import Any
 
 import torch
 
+from pycoll import _mpi
 from pycoll._tools.estimate import reference
 from pycoll._tools.estimate.model import OwnModel
 from pycoll._tools.estimate.probe_file import Node, OwnTiming, Probe, Rates, Timing
@@ -33,6 +34,7 @@ PATIENCE_S = 30.0  # after this long, MIN_REPEATS will do
 # One small layer would stay in the cache, which no layer of a deep model does.
 TWO_LAYERS_BELOW_PARAMETERS = 20_000_000
 _SWEEP_BYTES = 32 << 20
+_YARDSTICK_REPEATS = 21
 _TOY = Shape(hidden=8, heads=2, kv_heads=2, head_size=4, ffn=8, vocabulary=8, sequence=4)
 _LAUNCHER_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_RANK", "PMIX_RANK")
 
@@ -43,7 +45,9 @@ class Ranks:
     def __init__(self) -> None:
         self._world: Any = None
         self.rank, self.size, self.per_node = 0, 1, 1
-        if any(name in os.environ for name in _LAUNCHER_VARIABLES):
+        tasks = os.environ.get("SLURM_STEP_NUM_TASKS", "1")
+        if tasks != "1" or any(name in os.environ for name in _LAUNCHER_VARIABLES):
+            _mpi.start()
             from mpi4py import MPI
 
             self._world = MPI.COMM_WORLD
@@ -151,6 +155,25 @@ def new_probe(ranks: Ranks) -> Probe:
         memory_bytes=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         runtime_bytes=int(resident.split()[0]) * 1024,
     )
+
+
+def yardstick_s(ranks: Ranks) -> float:
+    """Time a fixed mix of arithmetic and memory traffic.
+
+    Repeats within a second or two may agree on a machine whose speed changes by half from one
+    minute to the next, as a virtual machine's does when its neighbours get busy.
+    """
+    matrix = torch.ones(384, 384)
+    source, target = torch.ones(_SWEEP_BYTES // 4), torch.ones(_SWEEP_BYTES // 4)
+    repeats = []
+    for _ in range(_YARDSTICK_REPEATS):
+        laps = _Laps()
+        for _ in range(4):
+            torch.mm(matrix, matrix)
+        target.add_(source)
+        laps()
+        repeats.append(max(ranks.gather(laps[0])))
+    return float(statistics.median(repeats))
 
 
 def _layers_to_time(shape: Shape) -> int:
@@ -321,10 +344,12 @@ def _optimizer_step(parameters: Sequence[Any]) -> Callable[[], None]:
     return step
 
 
-def waited_for_core_s() -> float:
-    """How long this thread has been ready to run while something else had its core."""
+def lost_core_s() -> float:
+    """How long this thread has waited for its core, or a hypervisor has kept the average core."""
     path = Path("/proc/thread-self/schedstat")
-    return int(path.read_text().split()[1]) * 1e-9 if path.exists() else 0.0
+    waited_s = int(path.read_text().split()[1]) * 1e-9 if path.exists() else 0.0
+    ticks = Path("/proc/stat").read_text().split(maxsplit=9)
+    return waited_s + int(ticks[8]) / os.sysconf("SC_CLK_TCK") / (os.cpu_count() or 1)
 
 
 def available_bytes() -> int | None:

@@ -12,6 +12,7 @@ from pycoll._tools.estimate.shapes import PARTS, Shape
 from pycoll._tools.text import read_text
 
 FORMAT, VERSION = "pycoll probe", 1
+UNSTEADY = 0.1  # worth a warning
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,14 @@ class Probe:
     seconds: float = 0.0  # that the measurements took
     timings: list[Timing] = field(default_factory=list)
     own_timings: list[OwnTiming] = field(default_factory=list)
+    yardstick_s: list[float] = field(default_factory=list)  # one fixed task, timed now and again
+    lost_share: float = 0.0  # the most of its time that a rank waited for its core, or lost it
+
+    @property
+    def unsteadiness(self) -> float:
+        """By what share the machine's speed was seen to change, from one timing to another."""
+        drift = max(self.yardstick_s) / min(self.yardstick_s) - 1 if self.yardstick_s else 0.0
+        return max(drift, self.lost_share)
 
     def to_json(self) -> str:
         return json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=1) + "\n"
@@ -114,6 +123,8 @@ def _check(probe: Probe) -> None:
                 raise ValueError(f"{entry.name} is {value!r}")
     if probe.node.ranks < 1:
         raise ValueError(f"ranks is {probe.node.ranks}")
+    if not all(probe.yardstick_s):
+        raise ValueError("a yardstick took no time")
     for shape in shapes:
         if not shape.forward_traffic_bytes("layer") * shape.forward_flops("head"):
             raise ValueError("a shape has a size of 0")

@@ -10,11 +10,10 @@ from pathlib import Path
 from pycoll._output import format_bytes, format_seconds, write_atomically
 from pycoll._tools.estimate import probe
 from pycoll._tools.estimate.model import OwnModel, Transformer
-from pycoll._tools.estimate.probe_file import Probe, load_probe
+from pycoll._tools.estimate.probe_file import UNSTEADY, Probe, load_probe
 from pycoll._tools.estimate.shapes import Shape
 
 _USUAL_TP = (1, 2, 4, 8)
-_CROWDED = 0.1
 
 
 def shapes_needed(
@@ -51,8 +50,10 @@ class Prober:
                 "Choose another file, or delete that one."
             )
         probe.finish_loading()
-        self._clock_s, self._waited_s = time.perf_counter(), probe.waited_for_core_s()
+        self._clock_s, self._waited_s = time.perf_counter(), probe.lost_core_s()
+        first_s = probe.yardstick_s(ranks)
         self.probe = stored or probe.new_probe(ranks)
+        self.probe.yardstick_s.append(first_s)
 
     def add_shapes(self, shapes: Sequence[Shape]) -> None:
         timed = {timing.shape for timing in self.probe.timings}
@@ -78,7 +79,10 @@ class Prober:
             for timing in probe.time_shapes(batch, self._ranks):
                 self.probe.timings.append(timing)
                 layer_s = timing.forward_s["layer"] + timing.backward_s["layer"]
-                self._record(_label(timing.shape), layer_s, timing.spread)
+                self._report(_label(timing.shape), layer_s, timing.spread)
+            self._save()
+        if not batches:
+            self._save()  # a later look at the yardstick is worth keeping too
 
     def add_own_model(self, model: OwnModel, micro_batches: Sequence[int]) -> None:
         """Always time it afresh, since its code may have changed."""
@@ -91,17 +95,27 @@ class Prober:
             self._say(f"Timing {model.function} with a micro-batch of {size}")
             timing = probe.time_own_model(model, size, self._ranks)
             self.probe.own_timings.append(timing)
-            self._record(model.function, timing.forward_s + timing.backward_s, timing.spread)
+            self._report(model.function, timing.forward_s + timing.backward_s, timing.spread)
+            self._save()
 
-    def _record(self, label: str, seconds: float, spread: float) -> None:
+    def _report(self, label: str, seconds: float, spread: float) -> None:
         self._say(f"{label}: {format_seconds(seconds)} forward and backward, spread {spread:.0%}")
-        now_s, waited_s = time.perf_counter(), probe.waited_for_core_s()
+
+    def _save(self) -> None:
+        self.probe.yardstick_s.append(probe.yardstick_s(self._ranks))
+        now_s, waited_s = time.perf_counter(), probe.lost_core_s()
         spent_s, lost_s = now_s - self._clock_s, waited_s - self._waited_s
         lost = max(self._ranks.gather(lost_s / max(spent_s, probe.GLANCE_S)))
-        if lost > _CROWDED:
+        if lost > UNSTEADY:
             self._say(
                 f"Warning: a rank waited for its core {lost:.0%} of the time, so these timings are "
                 f"too long. Delete {self._path} and probe an idle node with enough cores."
+            )
+        self.probe.lost_share = max(self.probe.lost_share, lost)
+        if lost <= UNSTEADY < self.probe.unsteadiness:
+            self._say(
+                f"Warning: this machine's speed has changed by {self.probe.unsteadiness:.0%} "
+                "between timings. The estimate's ranges will be wider by that much."
             )
         self.probe.seconds += spent_s
         self._clock_s, self._waited_s = now_s, waited_s

@@ -14,6 +14,7 @@ from pycoll._tools.estimate.model import OwnModel, Transformer
 from pycoll._tools.estimate.network import Allocation, allocate, divisors, find_groups
 from pycoll._tools.estimate.step import StepTime, predict_step
 from pycoll._tools.estimate.work import NotProbed, Work, find_work
+from pycoll._tools.progress import with_progress
 
 MICRO_BATCHES = (1, 2, 4, 8)
 USABLE_MEMORY = 0.9  # the rest is for the system, the data loader and the estimate's own error
@@ -79,6 +80,7 @@ class SetAside:
     layout: Layout | None
     reason: str
     needs: float = 0.0
+    not_probed: bool = False
 
 
 @dataclass
@@ -100,9 +102,9 @@ def rank(request: Request, machines: Sequence[Machine]) -> Ranking:
     ranking = Ranking()
     for machine in machines:
         try:
-            outcomes = list(_outcomes(request, machine))
+            outcomes = list(_outcomes(request, machine, f"Trying layouts on {machine.name}"))
         except NotProbed as error:
-            outcomes = [SetAside(machine, None, str(error))]
+            outcomes = [SetAside(machine, None, str(error), not_probed=True)]
         if not outcomes:
             reason = (
                 f"no layout of {machine.ranks_per_node} rank(s) a node meets the choices given "
@@ -123,6 +125,14 @@ def rank(request: Request, machines: Sequence[Machine]) -> Ranking:
     return ranking
 
 
+def fits(request: Request, machine: Machine) -> bool:
+    """Whether any layout can run at all, however late or dear."""
+    try:
+        return any(isinstance(outcome, Row) for outcome in _outcomes(request, machine, "Checking"))
+    except NotProbed:
+        return False
+
+
 def frontier(rows: Sequence[Row]) -> list[Row]:
     """The rows that no other beats in both time and cost, fastest first."""
     best: list[Row] = []
@@ -132,7 +142,7 @@ def frontier(rows: Sequence[Row]) -> list[Row]:
     return best
 
 
-def _layouts(request: Request, machine: Machine) -> Iterator[Layout]:
+def layouts(request: Request, machine: Machine) -> Iterator[Layout]:
     """Each split of whole nodes that divides the heads, the layers and the batch."""
     model = request.model
     splits = [(1, 1)]
@@ -158,9 +168,9 @@ def _layouts(request: Request, machine: Machine) -> Iterator[Layout]:
                     yield Layout(strategy, tp, pp, dp)
 
 
-def _outcomes(request: Request, machine: Machine) -> Iterator[Row | SetAside]:
+def _outcomes(request: Request, machine: Machine, label: str) -> Iterator[Row | SetAside]:
     work_of = functools.cache(functools.partial(find_work, request.model, machine))
-    for layout in _layouts(request, machine):
+    for layout in with_progress(list(layouts(request, machine)), label):
         allocation = allocate(machine.network, layout.ranks // machine.ranks_per_node)
         if allocation is None:
             yield SetAside(machine, layout, "no shape of that many nodes fits the machine")
@@ -224,7 +234,8 @@ def _node_bytes(machine: Machine, work: Work, layout: Layout) -> float:
 def _row(
     machine: Machine, allocation: Allocation, step: StepTime, layout: Layout, work: Work, steps: int
 ) -> Row:
-    network = _MEASURED_NETWORK_RANGE if machine.network_measured else _MODELLED_NETWORK_RANGE
+    measured = machine.network_measured or (allocation.nodes == 1 and machine.profile_path)
+    network = _MEASURED_NETWORK_RANGE if measured else _MODELLED_NETWORK_RANGE
     low_s, high_s = (
         (step.computation_s + step.bubble_s) * compute + step.communication_s * links
         for compute, links in zip(work.range, network)

@@ -47,15 +47,20 @@ def _norm(shape: Shape) -> nn.Module:
     return _RMSNorm(shape.hidden) if shape.rms_norm else nn.LayerNorm(shape.hidden)
 
 
+def _projection(inputs: int, outputs: int) -> nn.Module:
+    return nn.Linear(inputs, outputs, bias=False) if inputs and outputs else nn.Identity()
+
+
 class Embedding(nn.Module):
     def __init__(self, shape: Shape) -> None:
         super().__init__()
         self.shape = shape
-        self.words = _weight(shape.vocabulary, shape.hidden)
+        self.words = _weight(shape.vocabulary, shape.projected or shape.hidden)
+        self.project = _projection(shape.projected, shape.hidden)
         self.positions = _weight(shape.positions, shape.hidden) if shape.positions else None
 
     def forward(self, tokens: Tensor) -> Tensor:
-        x = functional.embedding(tokens, self.words)
+        x = self.project(functional.embedding(tokens, self.words))
         if self.positions is not None:
             x = x + functional.embedding(torch.arange(self.shape.sequence), self.positions)
         return functional.dropout(x, self.shape.hidden_dropout)
@@ -121,9 +126,10 @@ class Head(nn.Module):
     def __init__(self, shape: Shape, embedding: Embedding) -> None:
         super().__init__()
         self.norm = _norm(shape)
-        self.words = embedding.words if shape.tied else _weight(shape.vocabulary, shape.hidden)
+        self.words = embedding.words if shape.tied else _weight(*embedding.words.shape)
+        self.project = _projection(shape.hidden, shape.projected)
         self.labels = torch.randint(shape.vocabulary, (shape.tokens,))
 
     def forward(self, x: Tensor) -> Tensor:
-        logits = functional.linear(self.norm(x), self.words)
+        logits = functional.linear(self.project(self.norm(x)), self.words)
         return functional.cross_entropy(logits.flatten(0, 1).float(), self.labels)

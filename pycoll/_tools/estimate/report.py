@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import shlex
+import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from pycoll._output import format_bytes, format_seconds, format_table
-from pycoll._tools.estimate import launch
+from pycoll._tools.estimate.advice import advise
+from pycoll._tools.estimate.launch import SCRIPT, Launch
 from pycoll._tools.estimate.machines import Machine, Peak
 from pycoll._tools.estimate.model import Transformer
+from pycoll._tools.estimate.probe_file import UNSTEADY
 from pycoll._tools.estimate.ranking import (
     DEAR,
     LATE,
@@ -21,11 +23,12 @@ from pycoll._tools.estimate.ranking import (
     SetAside,
 )
 from pycoll._tools.estimate.work import SLOWEST_SHARE_OF_PEAK
+from pycoll._tools.job.job import quote
 
-_HEADER = (
-    *("#", "machine", "layout", "options", "basis", "nodes", "step", "compute", "comm"),
-    *("bubble", "memory", "time", "range", "cost", "range"),
-)
+WIDTH = 100
+_HEADER = ("#", "machine", "layout", "nodes", "step", "comm", "memory", "time", "range", "cost")
+_DROPPED_FIRST = ("comm", "step", "memory")  # from a table that is too wide
+_SUBMIT = {"slurm": "sbatch", "pbs": "qsub", "fugaku": "pjsub -g GROUP"}
 _UNITS = (("d", 86400, 2), ("h", 3600, 2), ("min", 60, 2), ("s", 1, 0))
 _NEEDS = {OUT_OF_MEMORY: "needs_node_bytes", LATE: "needs_seconds", DEAR: "needs_cost"}
 
@@ -48,8 +51,40 @@ def _duration(seconds: float) -> str:
     return f"{_figure(seconds / unit)} {name}"
 
 
+def _wrap(text: str, indent: str = "") -> str:
+    return textwrap.fill(
+        text,
+        WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent + "  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+
+
+def _command(words: Sequence[str]) -> str:
+    """As it can be pasted into a shell, with each flag on the same line as its value."""
+    phrases: list[str] = []
+    for word in map(quote, words):
+        if phrases and phrases[-1].startswith("-") and " " not in phrases[-1] and word[0] != "-":
+            phrases[-1] += f" {word}"
+        else:
+            phrases.append(word)
+    lines = [" "]
+    for phrase in phrases:
+        if len(lines[-1]) + len(phrase) + 3 > WIDTH:
+            lines.append("     ")
+        lines[-1] += f" {phrase}"
+    return " \\\n".join(lines)
+
+
 def as_text(
-    request: Request, machines: Sequence[Machine], ranking: Ranking, top: int, chosen: int
+    request: Request,
+    machines: Sequence[Machine],
+    ranking: Ranking,
+    top: int,
+    chosen: int,
+    launch: Launch | None,
 ) -> str:
     model = request.model
     name = (
@@ -59,60 +94,138 @@ def as_text(
     )
     lines = [
         f"{name} in {model.dtype}; {request.steps:,} steps of "
-        f"{request.global_batch:,} x {model.sequence:,} tokens",
-        *(f"{machine.name}: {basis(machine)}" for machine in machines),
-        "",
+        f"{request.global_batch:,} x {model.sequence:,} tokens"
     ]
+    if isinstance(model, Transformer) and model.ignored_fields:
+        lines += [_wrap(f"Not honoured in the config: {', '.join(model.ignored_fields)}.")]
+    for machine in machines:
+        lines += ["", f"{machine.name}:"]
+        lines += [_wrap(f"{what}: {source}", "  ") for what, source in sources(machine).items()]
     if ranking.rows:
         numbers = sorted({*range(1, min(top, len(ranking.rows)) + 1), chosen})
         lines += [
-            f"Predictions for {len(numbers)} of {len(ranking.rows):,} layouts, "
+            f"\nPredictions for {len(numbers)} of {len(ranking.rows):,} layouts, "
             f"ranked by {request.rank_by}:",
-            format_table(_HEADER, [_cells(n, ranking.rows[n - 1]) for n in numbers], left=5),
+            _table({number: ranking.rows[number - 1] for number in numbers}, len(machines) > 1),
         ]
     else:
-        lines.append("No layout is left.")
+        lines += ["", "No layout is left."]
     if ranking.set_aside:
-        lines += ["", "Set aside:", *_set_aside_lines(ranking.set_aside)]
-    if ranking.rows:
-        lines += ["", f"To run row {chosen}:", *_launch_lines(request, ranking.rows[chosen - 1])]
-    return "\n".join(lines)
+        lines += ["", "Set aside:", *(_wrap(t, "  ") for t in _set_aside_lines(ranking.set_aside))]
+    if advice := advise(request, machines, ranking):
+        lines += ["", *map(_wrap, advice)]
+    if launch is not None:
+        lines += ["", f"Row {chosen}:", *(_wrap(text, "  ") for text in _details(launch))]
+        lines += ["", f"To run row {chosen}:", *_launch_lines(launch)]
+        lines += ["", *map(_wrap, launch.notes())]
+    return "\n".join(lines).rstrip()
 
 
-def basis(machine: Machine) -> str:
+def sources(machine: Machine) -> dict[str, str]:
+    """Where each kind of figure came from."""
+    speed = machine.speed
+    memory = f"{USABLE_MEMORY:.0%} of {format_bytes(machine.memory_bytes)} a node may be used"
+    found = {"computation": _computation_source(machine)}
+    if machine.max_nodes > 1:
+        found["network"] = _network_source(machine)
+    if machine.ranks_per_node > 1:
+        measured = machine.profile and "node_bytes_per_s" in machine.profile.changes()
+        found["shared memory"] = "from its profile" if measured else "MODELLED as Fugaku's"
+    probed = not isinstance(speed, Peak) and speed.memory_bytes == machine.memory_bytes
+    found["memory"] = f"needs are modelled; {memory} ({'probed' if probed else 'as listed'})"
+    return found
+
+
+def _computation_source(machine: Machine) -> str:
     speed = machine.speed
     if not isinstance(speed, Peak):
         node = speed.node
         text = f"probed on {node.processor}, {node.ranks} rank(s) of {node.threads} thread(s)"
-    elif speed.efficiency:
-        text = f"MODELLED at an assumed {speed.efficiency * 100:.3g}% of its peak speed"
-    else:
-        text = (
-            "MODELLED at its peak speed, so times are a best case (ranges go down to "
-            f"{SLOWEST_SHARE_OF_PEAK:.0%} of the peak; probe it, or pass --efficiency)"
-        )
-    if machine.max_nodes == 1:
+        if speed.unsteadiness > UNSTEADY:
+            text += f"; UNSTEADY, as its speed changed by {speed.unsteadiness:.0%} meanwhile"
         return text
-    return f"{text}; network {'from its profile' if machine.network_measured else 'modelled'}"
+    if speed.efficiency:
+        return f"MODELLED at an assumed {speed.efficiency * 100:.3g}% of its peak speed"
+    return (
+        "MODELLED at its peak speed, so times are a best case (ranges go down to "
+        f"{SLOWEST_SHARE_OF_PEAK:.0%} of the peak; probe it, or pass --efficiency)"
+    )
+
+
+def _network_source(machine: Machine) -> str:
+    if machine.network_measured:
+        return f"from its profile, {machine.profile_path}"
+    if machine.profile_path:
+        return (
+            f"NOT MEASURED. {machine.profile_path} has no figures for it, so Fugaku's stand in. "
+            "Run `pycoll tune` on two nodes."
+        )
+    listed = "the listed rate and latency" if machine.profile else "Fugaku's published figures"
+    return f"MODELLED from {listed}"
+
+
+def _table(rows: dict[int, Row], names_machines: bool) -> str:
+    cells = [dict(zip(_HEADER, _cells(number, row))) for number, row in rows.items()]
+    header = [name for name in _HEADER if names_machines or name != "machine"]
+    for dropped in (None, *_DROPPED_FIRST):
+        header = [name for name in header if name != dropped]
+        lines = [[line[name] for name in header] for line in cells]
+        table = format_table(header, lines, left=2 + names_machines)
+        if max(map(len, table.splitlines())) <= WIDTH:
+            break
+    return table
 
 
 def _cells(number: int, row: Row) -> list[object]:
-    layout, step = row.layout, row.step
-    options = [f"{layout.micro_batches}x{layout.micro_batch}"]
-    options += ["recompute"] * layout.recompute + ["dist-opt"] * layout.distributed_optimizer
-    _, unit = time_unit(row.total_s)
-    parts_s = (step.computation_s, step.communication_s, step.bubble_s)
+    name = row.machine.name
     return [
-        *(number, row.machine.name, layout, " ".join(options), row.basis),
+        number,
+        name if len(name) <= 25 else f"{name[:12]}~{name[-12:]}",
+        row.layout,
         f"{row.allocation.nodes:,}",
-        format_seconds(step.total_s),
-        *(format_seconds(seconds) if seconds else "0" for seconds in parts_s),
+        format_seconds(row.step.total_s),
+        f"{row.step.communication_s / (row.step.total_s or 1):.0%}",
         format_bytes(row.node_bytes),
         _duration(row.total_s),
-        "-".join(_figure(seconds / unit) for seconds in row.total_range_s),
+        "-".join(_figure(seconds / time_unit(row.total_s)[1]) for seconds in row.total_range_s),
         f"{_figure(row.cost)} {row.machine.currency}",
-        "-".join(_figure(row.cost_of(seconds)) for seconds in row.total_range_s),
     ]
+
+
+def _details(launch: Launch) -> Iterator[str]:
+    request, row = launch.request, launch.row
+    layout, step = row.layout, row.step
+    options = ", with recomputation" * layout.recompute
+    options += ", with the distributed optimizer" * layout.distributed_optimizer
+    yield f"A step is {layout.micro_batches:,} micro-batch(es) of {layout.micro_batch}{options}."
+    yield (
+        f"It spends {format_seconds(step.computation_s)} computing ({row.basis}), and "
+        f"{format_seconds(step.communication_s)} on communication that nothing hides."
+        + f" The pipeline's bubble adds {format_seconds(step.bubble_s)}." * (layout.pp > 1)
+    )
+    low, high = (_figure(row.cost_of(seconds)) for seconds in row.total_range_s)
+    charged = row.allocation.charged_nodes
+    whole = f", counting the {charged:,} nodes that Tofu allocates" * (
+        charged > row.allocation.nodes
+    )
+    yield f"The cost ranges from {low} to {high}{whole}."
+    slowest_s = row.total_range_s[1]
+    if launch.time_limit_s is None:
+        yield "It is taken for one job. A list's time_limit column gives the queue's limit."
+    else:
+        jobs, most = launch.jobs(row.total_s), launch.jobs(slowest_s)
+        yield (
+            f"Under a limit of {launch.time_limit_s / 3600:.3g} h it needs {jobs:,} job(s)"
+            + f", and {most:,} at the slow end of its range" * (most > jobs)
+            + ". Each must save a checkpoint, from which the next resumes" * (most > 1)
+            + "."
+        )
+    if launch.needs_queue:
+        yield "RIKEN's guide lists no resource group for this many nodes. Ask for its name."
+    if slowest_s > request.deadline_s:
+        yield "The slow end of its range is past the deadline."
+    if row.cost_of(slowest_s) > request.budget:
+        yield "The slow end of its range is over the budget."
 
 
 def _set_aside_lines(set_aside: Sequence[SetAside]) -> Iterator[str]:
@@ -122,7 +235,7 @@ def _set_aside_lines(set_aside: Sequence[SetAside]) -> Iterator[str]:
     for (name, reason), entries in kinds.items():
         near = min(entries, key=lambda entry: entry.needs)
         if near.layout is None:
-            yield f"  {name}: {reason}"
+            yield f"{name}: {reason}"
             continue
         detail = {
             OUT_OF_MEMORY: f"the nearest, {near.layout}, needs {format_bytes(near.needs)} "
@@ -131,28 +244,26 @@ def _set_aside_lines(set_aside: Sequence[SetAside]) -> Iterator[str]:
             DEAR: f"the nearest, {near.layout}, costs {_figure(near.needs)} "
             f"{near.machine.currency}",
         }.get(reason, f"such as {near.layout}")
-        yield f"  {name}: {len(entries):,} layout(s), {reason}; {detail}"
+        yield f"{name}: {len(entries):,} layout(s), {reason}; {detail}"
 
 
-def _launch_lines(request: Request, row: Row) -> Iterator[str]:
-    if words := launch.map_arguments(row):
-        yield f"  pycoll map {shlex.join(words)}"
-    account = " --account GROUP" if row.machine.scheduler == "fugaku" else ""
-    yield f"  pycoll job {shlex.join(launch.job_arguments(row))}{account} --time LIMIT -- COMMAND"
-    settings = launch.settings(row, request.model).items()
-    if row.layout.strategy == "megatron":
-        flags = (name if value is True else f"{name} {value}" for name, value in settings)
-        yield f"  Megatron: {' '.join(flags)}"
-    else:
-        framework = "pycoll's DDP" if row.layout.strategy == "ddp" else "DeepSpeed"
-        yield f"  {framework}: {', '.join(f'{k}={v}'.lower() for k, v in settings)}"
-    if row.allocation.charged_nodes > row.allocation.nodes:
-        yield f"  Its cost counts {row.allocation.charged_nodes:,} nodes: whole Tofu units."
-    slowest_s = row.total_range_s[1]
-    if slowest_s > request.deadline_s:
-        yield "  The slow end of its range is past the deadline."
-    if row.cost_of(slowest_s) > request.budget:
-        yield "  The slow end of its range is over the budget."
+def _launch_lines(launch: Launch) -> Iterator[str]:
+    scheduler = launch.row.machine.scheduler
+    submit = _SUBMIT[scheduler].split()
+    if launch.folder is not None:
+        queue = ["-L", "rscgrp=NAME"] * launch.needs_queue
+        yield _command([*submit, *queue, launch.path(SCRIPT)])
+        return
+    for name, text in launch.files().items():
+        yield f"  cat >{name} <<'END'\n{text}END"
+    if words := launch.map_arguments():
+        yield _command(["pycoll", "map", *words])
+    missing = ["--account", "GROUP"] * (scheduler == "fugaku")
+    missing += ["--queue", "NAME"] * launch.needs_queue
+    job = [*launch.job_arguments(), *missing, "-o", SCRIPT]
+    yield _command(["pycoll", "job", *job, "--", *launch.command()])
+    yield _command([submit[0], SCRIPT])
+    yield "  # Or add --write FOLDER, which does all but the last."
 
 
 def as_json(
@@ -162,9 +273,14 @@ def as_json(
     return {
         "version": 1,
         "parameters": model.parameters if isinstance(model, Transformer) else None,
+        "ignored_fields": model.ignored_fields if isinstance(model, Transformer) else (),
         "steps": request.steps,
         "ranked_by": request.rank_by,
-        "machines": {machine.name: basis(machine) for machine in machines},
+        "machines": {
+            machine.name: "; ".join(f"{what}: {how}" for what, how in sources(machine).items())
+            for machine in machines
+        },
+        "advice": advise(request, machines, ranking),
         "chosen": chosen if ranking.rows else None,
         "rows": [_row_json(request, n, row) for n, row in enumerate(ranking.rows, 1)],
         "set_aside": [
@@ -180,6 +296,7 @@ def as_json(
 
 
 def _row_json(request: Request, number: int, row: Row) -> dict[str, object]:
+    launch = Launch(request, row)
     return {
         "row": number,
         "machine": row.machine.name,
@@ -199,7 +316,10 @@ def _row_json(request: Request, number: int, row: Row) -> dict[str, object]:
         "cost": row.cost,
         "cost_range": [row.cost_of(seconds) for seconds in row.total_range_s],
         "currency": row.machine.currency,
-        "map_arguments": launch.map_arguments(row),
-        "job_arguments": launch.job_arguments(row),
-        "settings": launch.settings(row, request.model),
+        "jobs": launch.jobs(row.total_s),
+        "map_arguments": launch.map_arguments(),
+        "job_arguments": launch.job_arguments(),
+        "command": launch.command(),
+        "settings": launch.settings(),
+        "files": launch.files(),
     }

@@ -38,6 +38,7 @@ class Shape:
     dtype: str = "float32"
     style: str = "torch"
     micro_batch: int = 1
+    projected: int = 0  # the word table's width, where a matrix leads from it to `hidden` and back
 
     def on_rank(self, style: str, tp: int, micro_batch: int) -> Shape:
         """The share of one of `tp` tensor-parallel ranks."""
@@ -66,6 +67,11 @@ class Shape:
         return self.tokens * self.hidden * ITEM_BYTES[self.dtype]
 
     @property
+    def table(self) -> int:
+        """Elements of the word table."""
+        return self.vocabulary * (self.projected or self.hidden)
+
+    @property
     def scores(self) -> int:
         return self.tokens * self.heads * self.sequence
 
@@ -86,20 +92,20 @@ class Shape:
     def tensors(self, part: str) -> tuple[int, ...]:
         """Elements of each parameter, in forward order. A tied head's matrix is left out."""
         norm = [self.hidden] * (1 if self.rms_norm else 2)
-        table = self.vocabulary * self.hidden
+        projection = self.projected * self.hidden
         if part == "embedding":
-            return (table, self.positions * self.hidden) if self.positions else (table,)
+            return tuple(filter(None, (self.table, projection, self.positions * self.hidden)))
         if part == "head":
-            return tuple(norm if self.tied else [*norm, table])
+            return tuple(filter(None, (*norm, projection, 0 if self.tied else self.table)))
         qkv, out, up, down = ([i * o, o] if self.bias else [i * o] for i, o in self.matrices())
         return (*norm, *qkv, *out, *norm, *up, *down)
 
     def forward_flops(self, part: str) -> int:
         """Operations in matrix products. The backward pass takes twice as many."""
         if part == "embedding":
-            return 0
+            return 2 * self.tokens * self.projected * self.hidden
         if part == "head":
-            return 2 * self.tokens * self.hidden * self.vocabulary
+            return 2 * self.tokens * (self.projected * self.hidden + self.table)
         weights = sum(inputs * outputs for inputs, outputs in self.matrices())
         return 2 * self.tokens * weights + 4 * self.scores * self.head_size
 

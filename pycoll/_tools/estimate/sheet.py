@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pycoll._tools.estimate.numbers import parse_number
-from pycoll._tools.text import read_text
+from pycoll._tools.text import read_duration, read_text
 
 _SEPARATORS = ",;\t|"
 _IGNORED = "ignored"
@@ -46,6 +46,22 @@ class Line:
             raise self.error(column, f"{self.cells[column]!r} must be above 0 and at most 1e12")
         return value
 
+    def seconds(self, column: str) -> float | None:
+        if column not in self.cells:
+            return None
+        text = self.cells[column]
+        seconds = read_duration(text.replace(",", ".") if self.decimal_mark == "," else text)
+        if not seconds >= 60:
+            raise self.error(
+                column, f"{text!r} is not a minute or more, written as 72h or 72:00:00"
+            )
+        return seconds
+
+    def file(self, column: str) -> Path | None:
+        """A path is relative to the table's own folder."""
+        name = self.cells.get(column)
+        return None if name is None else self.path.parent / Path(name).expanduser()
+
     def choice(self, column: str, choices: Sequence[str]) -> str | None:
         word = self.cells.get(column)
         if word is not None and word.lower() not in choices:
@@ -53,10 +69,15 @@ class Line:
         return word and word.lower()
 
 
-def read_sheet(path: Path, columns: Sequence[str], version: int) -> list[Line]:
-    """Return the rows below the header, which is the first line that has `columns[0]`."""
+def read_sheet(
+    path: Path, columns: Sequence[str], extras: Sequence[str], version: int
+) -> list[Line]:
+    """Return the rows below the header, which is the first line that has `columns[0]`.
+
+    A name close to one of `columns` is an error, and one close to one of `extras` is ignored.
+    """
     lines = io.StringIO(read_text(path), newline=None).readlines()
-    start, separator, header = _find_header(path, lines, columns)
+    start, separator, header = _find_header(path, lines, columns, extras)
     stated = re.search(r"pycoll[\w ]*, version (\d+)", "".join(lines[:start]))
     if stated and int(stated[1]) != version:
         raise ValueError(f"{path} has version {stated[1]}, and this pycoll reads {version}")
@@ -98,9 +119,9 @@ def _key(name: str) -> str:
 
 
 def _find_header(
-    path: Path, lines: Sequence[str], columns: Sequence[str]
+    path: Path, lines: Sequence[str], columns: Sequence[str], extras: Sequence[str]
 ) -> tuple[int, str, list[str]]:
-    known = {_key(column): column for column in columns}
+    known = {_key(column): column for column in (*columns, *extras)}
     for index, line in enumerate(lines):
         separator = max(_SEPARATORS, key=line.count)
         cells = [cell.strip(' \t\n"') for cell in line.split(separator)]

@@ -31,7 +31,7 @@ def distinct_stages(work: Work, pp: int) -> list[Stage]:
         first, last = index == 0, index == pp - 1
         ends = (work.embedding.tensors if first else ()) + (work.head.tensors if last else ())
         if last and not first and work.shape and work.shape.tied:
-            ends += (work.shape.vocabulary * work.shape.hidden,)  # its own copy of the table
+            ends += (work.shape.table,)  # its own copy of the table
         layer = work.layer.tensors
         small = HEAP_BLOCK_BYTES // ITEM_BYTES[work.dtype]
         in_heap = [sum(n for n in tensors if n < small) for tensors in (ends, layer)]

@@ -103,7 +103,7 @@ def _pipeline_s(work: Work, layout: Layout, links: Links) -> float:
     assert work.shape is not None
     pass_s = links.seconds("broadcast", work.shape.boundary_bytes, work.dtype)
     passes = 2 * (layout.pp - 1) + (layout.micro_batches - 1) * min(2, layout.pp - 1)
-    table_bytes = work.shape.tied * work.shape.vocabulary * work.shape.hidden
+    table_bytes = work.shape.tied * work.shape.table
     table_bytes *= ITEM_BYTES[work.dtype]
     return passes * pass_s + links.seconds("allreduce", table_bytes, work.dtype)
 

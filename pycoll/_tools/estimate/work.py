@@ -128,7 +128,7 @@ def _probed_work(shape: Shape, layers: int, probe: Probe) -> Work:
         rates=probe.rates,
         runtime_bytes=probe.runtime_bytes,
         basis="probed" if near.shape == shape else "scaled",
-        range=_range(near.spread, _doublings(shape, near.shape)),
+        range=_range(near.spread + probe.unsteadiness, _doublings(shape, near.shape)),
     )
 
 
@@ -155,7 +155,7 @@ def _own_work(model: OwnModel, probe: Probe | Peak, micro_batch: int) -> Work:
         rates=probe.rates,
         runtime_bytes=probe.runtime_bytes,
         basis="probed" if ratio == 1 else "scaled",
-        range=_range(near.spread, abs(math.log2(ratio))),
+        range=_range(near.spread + probe.unsteadiness, abs(math.log2(ratio))),
         frozen_bytes=near.frozen_bytes,
     )
 
