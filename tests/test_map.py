@@ -95,15 +95,27 @@ def test_physical_coordinates_give_rings_that_the_logical_shape_hides(run, tmp_p
     assert report["placed"]["pipeline"]["most_hops"] == max(apart, default=0) <= 2
 
 
-@pytest.mark.parametrize("shape", [(8, 16, 16), (16, 8, 16), (16, 16, 8)])
-def test_a_turned_job_keeps_about_four_links_busy_in_each_data_group(run, tmp_path, shape):
-    report, _, _ = run(write_job(tmp_path / "job", job_3d(shape)), "--tp 8 --pp 4 --dp 64")
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((8, 16, 16), "xyz"), ((16, 16, 8), "xyz"), ((16, 8, 16), "xyz"), ((16, 8, 16), "yzx")],
+)
+def test_a_turned_job_gives_each_node_of_a_data_group_four_links(run, tmp_path, shape, axes):
+    """The job may be turned on the machine, and its logical axes may be named in any order."""
+    job = [
+        {**row, **{f"l{new}": row[f"l{old}"] for new, old in zip("xyz", axes)}}
+        for row in job_3d(shape)
+    ]
+    job.sort(key=lambda row: (row["lz"], row["ly"], row["lx"]))
+
+    report, lines, _ = run(write_job(tmp_path / "job", job), "--tp 8 --pp 4 --dp 64")
 
     assert_own_rings(report)
-    data = report["placed"]["data"]
-    # With Y the short axis, a data group that is a torus would put the stages four hops apart.
-    assert data["min_links_per_node"] >= (3 if shape[1] == 8 else 4)
-    assert data["seconds"] < 2 * data["bytes"] / 6.35e9 / 3.25
+    assert report["placed"]["data"]["min_links_per_node"] >= 4
+    row_at = {(row["lx"], row["ly"], row["lz"]): row for row in job}
+    placed = [row_at[point] for point in points(lines)]
+    for group in megatron_groups(report)[-32::5]:
+        rows = [placed[rank] for rank in group]
+        assert min(sum(hops(row, other) == 1 for other in rows) for row in rows) >= 4
 
 
 def test_turning_a_shape_changes_no_figure(run):

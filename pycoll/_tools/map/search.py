@@ -11,21 +11,23 @@ from pycoll._tools.progress import with_progress
 # The model times each kind of group alone, but in training they overlap. So among placements that
 # are this close to the fastest, those whose groups keep to links of their own come first.
 _CLOSE = 1.25
-# Without the model's sizes, the balance between tensor and data traffic is a guess. Next come those
-# that give each node of a data group the links of a torus of two axes.
+# Without the model's sizes, the balance between tensor and data traffic is a guess, so the times
+# count for less. Next come those that give each node of a data group the links of a torus of two
+# axes.
+_CLOSE_BY_A_GUESS = 1.5
 _DATA_LINKS = 4
 
 
 def place(scorer: Scorer) -> tuple[Integers, Score]:
     """The best placement found. It is never slower than the default order."""
     job = scorer.job
-    wanted_links = 0 if job.sizes_known else _DATA_LINKS
+    close, wanted_links = (_CLOSE, 0) if job.sizes_known else (_CLOSE_BY_A_GUESS, _DATA_LINKS)
     candidates = [job.default_order(), *cut_placements(scorer), *tiled_placements(scorer)]
     if wanted_links:
         candidates += cut_placements(scorer, wanted_links)
     distinct = list({placement.tobytes(): placement for placement in candidates}.values())
     scores = [scorer.score(each) for each in with_progress(distinct, "Scoring placements")]
-    longest_s = min(scores[0].step_s, _CLOSE * min(score.step_s for score in scores))
+    longest_s = min(scores[0].step_s, close * min(score.step_s for score in scores))
 
     def order(index: int) -> tuple[float, ...]:
         score = scores[index]
