@@ -248,7 +248,11 @@ def test_a_profile_from_one_node_is_not_passed_off_as_the_network(capsys, tmp_pa
 
     def estimate(figure):
         (tmp_path / "profile").write_text(f"version = 1\n{figure} = 1e9\n")
-        files = [f"--model={tmp_path}", f"--probe={tmp_path}/a.json", f"--profile={tmp_path}/profile"]
+        files = [
+            f"--model={tmp_path}",
+            f"--probe={tmp_path}/a.json",
+            f"--profile={tmp_path}/profile",
+        ]
         run = ["--tokens=1B", "--global-batch-size=2", "--nodes=2", "--json"]
         assert main(["estimate", *files, *run]) == 0
         return json.loads(capsys.readouterr().out)["machines"]["a"]

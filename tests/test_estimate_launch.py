@@ -1,4 +1,4 @@
-"""From a row of the estimate to a job: the folder that is written, and the commands that are shown."""
+"""From a row of the estimate to a job: the written folder, and the printed commands."""
 
 import json
 import shlex

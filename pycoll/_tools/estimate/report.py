@@ -201,7 +201,8 @@ def _details(launch: Launch) -> Iterator[str]:
     yield (
         f"It spends {format_seconds(step.computation_s)} computing ({row.basis}), and "
         f"{format_seconds(step.communication_s)} on communication that nothing hides."
-        + f" The pipeline's bubble adds {format_seconds(step.bubble_s)}." * (layout.pp > 1)
+        + f" The pipeline's bubble adds {format_seconds(step.bubble_s)}."
+        * (layout.pp > 1)
     )
     low, high = (_figure(row.cost_of(seconds)) for seconds in row.total_range_s)
     charged = row.allocation.charged_nodes

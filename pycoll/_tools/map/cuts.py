@@ -133,7 +133,12 @@ def _fewest_data_links(offers: Floats, chosen: Integers) -> int:
 
 @compiled
 def _shortlist(
-    offers: Floats, choices: Integers, sizes: Integers, volume: Floats, most_links: float, data_links: int
+    offers: Floats,
+    choices: Integers,
+    sizes: Integers,
+    volume: Floats,
+    most_links: float,
+    data_links: int,
 ) -> Integers:
     """The best combinations of one cut for each axis that give groups of `sizes`, best first."""
     axes = choices.size

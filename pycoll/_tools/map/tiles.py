@@ -64,7 +64,9 @@ def _snake(points: Integers, sides: Integers, axes: Sequence[int]) -> Integers:
     return number
 
 
-def _tile(grid: Integers, tensor: Integers, stages: Integers, axes: list[int], job: Job) -> Integers:
+def _tile(
+    grid: Integers, tensor: Integers, stages: Integers, axes: list[int], job: Job
+) -> Integers:
     tile, inside = np.divmod(grid, tensor * stages)
     tiles, size = tile.max(axis=0) + 1, int(job.tp * stages.prod())
     position = _snake(inside // tensor, stages, axes) * job.tp
@@ -75,7 +77,9 @@ def _tile(grid: Integers, tensor: Integers, stages: Integers, axes: list[int], j
     is_whole = np.bincount(number)[number[slots]] == size
     gathered = [_seat(row, position[row]) for row in slots[~is_whole].reshape(-1, size)]
     rows = np.vstack([slots[is_whole].reshape(-1, size), *gathered])
-    runs = rows[np.argsort(np.median(number[rows], axis=1), kind="stable")].reshape(-1, job.dp, size)
+    runs = rows[np.argsort(np.median(number[rows], axis=1), kind="stable")].reshape(
+        -1, job.dp, size
+    )
 
     # Row by row, not snaking, so that each tile faces its like in the next run.
     plain = np.ravel_multi_index(tuple(tile.T[axes]), tuple(tiles[axes]))
