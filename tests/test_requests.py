@@ -136,6 +136,35 @@ def test_messages_keep_their_order_within_a_tag(group):
 
 
 @pytest.mark.ranks(4)
+def test_messages_keep_their_order_when_the_receiver_falls_far_behind(group):
+    sizes = [3, 1500, 0, 9000, 1, 40_000] * 40  # many times what a pipe in shared memory holds
+    if group.rank == 1:
+        sends = [pycoll.isend(group, np.arange(size) + at, 0) for at, size in enumerate(sizes)]
+    group.comm.Barrier()
+
+    for at, size in enumerate(sizes):
+        if group.rank == 0:
+            received = pycoll.recv(group, np.empty(size, int), 1)
+            np.testing.assert_array_equal(received, np.arange(size) + at)
+        elif group.rank == 1:
+            sends[at].wait()
+
+
+@pytest.mark.ranks(4)
+@pytest.mark.parametrize("size", [8193, 65_537, 131_072, 131_073, 1_000_001])
+def test_a_message_that_goes_back_and_forth_arrives_whole(group, size):
+    guarded = np.full(size + 2, 255, np.uint8)
+    ramp = np.arange(size) % 200
+
+    for turn in range(8):
+        if turn % 2 == group.rank % 2:
+            pycoll.send(group, (ramp + turn).astype(np.uint8), group.rank ^ 1)
+        else:
+            pycoll.recv(group, guarded[1:-1], group.rank ^ 1)
+            np.testing.assert_array_equal(guarded, np.pad(ramp + turn, 1, constant_values=255))
+
+
+@pytest.mark.ranks(4)
 def test_a_receive_from_anyone_tells_the_sender(group):
     if group.rank > 0:
         pycoll.send(group, np.full(3, group.rank)[::2], 0)

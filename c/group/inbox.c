@@ -2,6 +2,7 @@
 
 #include "group/message_watch.h"
 #include "group/messages.h"
+#include "group/nearby.h"
 #include "group/queue.h"
 
 #include <stdlib.h>
@@ -45,6 +46,44 @@ static void hear(pycoll_group *group, const pycoll_note *note, double now_s) {
     pycoll_watchdog_hear(&group->watchdog, &view, note, now_s);
 }
 
+static pycoll_status open_message(pycoll_group *group, const pycoll_envelope *envelope) {
+    return envelope->header.kind == PYCOLL_MESSAGE ? pycoll_deliver(group, &envelope->message)
+                                                   : pycoll_take_reply(group, &envelope->reply);
+}
+
+/* It takes all that was there, since the news that a rank has left must come after its messages. */
+static pycoll_status read_pipe(pycoll_group *group, int from, bool *moved) {
+    pycoll_status status = PYCOLL_OK;
+    for (int turn = 0; turn < PYCOLL_MOST_PIPED && status == PYCOLL_OK && !pycoll_has_failed(group);
+         turn++) {
+        size_t missing;
+        const pycoll_envelope *envelope = pycoll_pipe_peek(group->pipes, from, &missing);
+        if (envelope && missing > 0)
+            *moved |= pycoll_receive_ahead(group, &envelope->message, missing);
+        if (!envelope || missing > 0)
+            break;
+        status = open_message(group, envelope);
+        pycoll_pipe_pop(group->pipes, from);
+        *moved = true;
+    }
+    return status;
+}
+
+pycoll_status pycoll_inbox_read_pipes(pycoll_group *group, bool *moved) {
+    const pycoll_embedding *embedding = group->embedding;
+    const int *first = &embedding->first_member[embedding->node_of[group->roster.rank]];
+    pycoll_status status = PYCOLL_OK;
+    bool is_bypassed = false;
+    for (int from = 0; from < first[1] - first[0] && status == PYCOLL_OK; from++) {
+        if (from == embedding->local_of[group->roster.rank])
+            continue;
+        status = read_pipe(group, from, moved);
+        is_bypassed |= pycoll_pipe_is_bypassed(group->pipes, from);
+    }
+    group->messages.pipe_is_bypassed = is_bypassed && !pycoll_has_failed(group);
+    return status;
+}
+
 static pycoll_status open_envelope(pycoll_group *group, double now_s, bool *moved) {
     const pycoll_envelope *envelope = group->inbox.envelope;
     uint64_t kind = envelope->header.kind, sender = envelope->header.group;
@@ -53,9 +92,20 @@ static pycoll_status open_envelope(pycoll_group *group, double now_s, bool *move
     if (sender != group->id || pycoll_has_failed(group) || kind < PYCOLL_MESSAGE)
         return PYCOLL_OK;
     *moved = true;
-    return kind == PYCOLL_MESSAGE ? pycoll_deliver(group, &envelope->message)
-                                  : pycoll_enqueue_announced(group, envelope->announcement.sequence,
-                                                             &envelope->announcement.identity);
+    if (kind == PYCOLL_ANNOUNCEMENT)
+        return pycoll_enqueue_announced(group, envelope->announcement.sequence,
+                                        &envelope->announcement.identity);
+
+    int source = kind == PYCOLL_MESSAGE ? envelope->message.source : envelope->reply.source;
+    if (!pycoll_is_nearby(group, source))
+        return open_message(group, envelope);
+    /* It has bypassed a pipe, where the earlier ones are. */
+    int from = group->embedding->local_of[source];
+    pycoll_status status = read_pipe(group, from, moved);
+    pycoll_pipe_note_bypass(group->pipes, from);
+    group->messages.pipe_is_bypassed = pycoll_pipe_is_bypassed(group->pipes, from);
+    return status == PYCOLL_OK && !pycoll_has_failed(group) ? open_message(group, envelope)
+                                                            : status;
 }
 
 static pycoll_status listen(pycoll_group *group) {

@@ -58,6 +58,7 @@ void pycoll_group_destroy(pycoll_group *group) {
         group->network->ops->close(group->network);
     if (group->node)
         group->node->ops->close(group->node);
+    pycoll_pipes_close(group->pipes);
     pycoll_arrays_disown(&group->arrays);
     pycoll_free_recipes(group);
     pycoll_messages_free(&group->messages);

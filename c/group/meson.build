@@ -12,6 +12,7 @@ core_sources += files(
     'matching.c',
     'message_watch.c',
     'messages.c',
+    'nearby.c',
     'network.c',
     'outbox.c',
     'partners.c',

@@ -2,7 +2,7 @@
 
 #include "group/failure.h"
 #include "group/log.h"
-#include "group/parcel.h"
+#include "group/nearby.h"
 #include "group/request.h"
 #include "support/platform.h"
 
@@ -25,8 +25,14 @@ void pycoll_messages_init(pycoll_messages *messages) {
     pycoll_link_init(&messages->abandoned);
 }
 
-static size_t enclosed_bytes(const pycoll_call *call) {
-    return pycoll_call_bytes(call) <= MOST_ENCLOSED_BYTES ? pycoll_call_bytes(call) : 0;
+static bool fits_envelope(const pycoll_call *call) {
+    return pycoll_call_bytes(call) <= MOST_ENCLOSED_BYTES;
+}
+
+static void complete(pycoll_request *request) {
+    if (request->arguments.tag >= 0)
+        pycoll_record(request, PYCOLL_BY_PAIRS);
+    pycoll_request_complete(request, PYCOLL_OK);
 }
 
 static bool is_send(const pycoll_parcel *parcel) {
@@ -42,9 +48,7 @@ static void finish(pycoll_group *group, pycoll_parcel *parcel) {
         *request->arguments.source = parcel->peer;
     pycoll_link_remove(&parcel->link);
     free(parcel);
-    if (request->arguments.tag >= 0)
-        pycoll_record(request, PYCOLL_BY_PAIRS);
-    pycoll_request_complete(request, PYCOLL_OK);
+    complete(request);
 }
 
 void pycoll_messages_advance(pycoll_group *group) {
@@ -99,22 +103,32 @@ static pycoll_status take_channel(pycoll_group *group, int *channel) {
     return PYCOLL_OK;
 }
 
-static pycoll_status send(pycoll_group *group, pycoll_parcel *parcel, int channel) {
+static pycoll_status send(pycoll_group *group, pycoll_parcel *parcel) {
     const pycoll_request *request = parcel->request;
-    size_t enclosed = enclosed_bytes(&request->identity.call);
-    parcel->header = (pycoll_envelope_header){group->id, PYCOLL_MESSAGE};
-    parcel->message = (pycoll_message_header){group->roster.rank, channel, request->arguments.tag,
-                                              request->identity};
-    if (enclosed > 0)
-        pycoll_copy(parcel->payload, request->arguments.in, enclosed);
-    pycoll_status status = group->wire->ops->send(
-        group->wire, (pycoll_address){parcel->peer, PYCOLL_INBOX_CHANNEL}, &parcel->header,
-        sizeof parcel->header + sizeof parcel->message + enclosed, &parcel->ticket);
-    if (status == PYCOLL_OK && channel)
-        status = post_payload(group, parcel, channel);
+    const pycoll_message_header *message = &parcel->message;
+    size_t enclosed = pycoll_enclosed_bytes(message);
+    pycoll_status status = PYCOLL_OK;
+    if (!pycoll_pipe_header(group, parcel)) {
+        if (enclosed > 0)
+            pycoll_copy(parcel->payload, request->arguments.in, enclosed);
+        status = group->wire->ops->send(
+            group->wire, (pycoll_address){parcel->peer, PYCOLL_INBOX_CHANNEL}, &parcel->header,
+            sizeof parcel->header + sizeof *message + enclosed, &parcel->ticket);
+    }
+    if (status == PYCOLL_OK && message->channel)
+        status = post_payload(group, parcel, message->channel);
     if (status == PYCOLL_OK && parcel->ticket.pending == 0)
         finish(group, parcel);
     return status;
+}
+
+static pycoll_status address(pycoll_group *group, pycoll_parcel *parcel) {
+    const pycoll_request *request = parcel->request;
+    parcel->header = (pycoll_envelope_header){group->id, PYCOLL_MESSAGE};
+    parcel->message = pycoll_header_of(request);
+    if (fits_envelope(&request->identity.call) || pycoll_offer_payload(group, parcel))
+        return PYCOLL_OK;
+    return take_channel(group, &parcel->message.channel);
 }
 
 /* ---- Receiving ---- */
@@ -139,17 +153,25 @@ static bool fits(pycoll_group *group, const pycoll_parcel *parcel,
     return false;
 }
 
-/* A short payload lies just after its header. */
+/* An enclosed payload lies just after its header. */
+static bool copy_out(pycoll_parcel *parcel, const pycoll_message_header *message, size_t end) {
+    size_t begin = parcel->copied;
+    if (end > begin)
+        pycoll_copy((char *)parcel->request->arguments.out + begin,
+                    (const char *)(message + 1) + begin, end - begin);
+    parcel->copied = end;
+    return end > begin;
+}
+
 static pycoll_status accept(pycoll_group *group, pycoll_parcel *parcel,
                             const pycoll_message_header *message) {
     if (!fits(group, parcel, message))
         return PYCOLL_OK;
-    size_t enclosed = enclosed_bytes(&message->identity.call);
     parcel->peer = message->source;
-    if (enclosed > 0)
-        pycoll_copy(parcel->request->arguments.out, message + 1, enclosed);
-    pycoll_status status =
-        message->channel ? post_payload(group, parcel, message->channel) : PYCOLL_OK;
+    copy_out(parcel, message, pycoll_enclosed_bytes(message));
+    pycoll_status status = message->channel        ? post_payload(group, parcel, message->channel)
+                           : message->offer.parcel ? pycoll_fetch_payload(group, parcel, message)
+                                                   : PYCOLL_OK;
     if (status == PYCOLL_OK && parcel->ticket.pending == 0)
         finish(group, parcel);
     return status;
@@ -178,7 +200,7 @@ static pycoll_status receive(pycoll_group *group, pycoll_parcel *parcel) {
     }
     if (!pycoll_match_append(&messages->unmatched, parcel->peer, tag, &parcel->entry))
         return pycoll_out_of_memory("a receive");
-    messages->unmatched_count++;
+    messages->unmatched_on_wire += !pycoll_is_nearby(group, parcel->peer);
     return PYCOLL_OK;
 }
 
@@ -187,19 +209,30 @@ static pycoll_parcel *first_receive(const pycoll_messages *messages, int source,
     return entry ? PYCOLL_ITEM(entry, pycoll_parcel, entry) : NULL;
 }
 
-pycoll_status pycoll_deliver(pycoll_group *group, const pycoll_message_header *message) {
-    pycoll_messages *messages = &group->messages;
+static pycoll_parcel *receive_for(const pycoll_messages *messages,
+                                  const pycoll_message_header *message) {
     pycoll_parcel *parcel = first_receive(messages, message->source, message->tag);
     pycoll_parcel *wildcard = first_receive(messages, PYCOLL_ANY_PEER, message->tag);
-    if (wildcard && (!parcel || wildcard->serial < parcel->serial))
-        parcel = wildcard;
+    return wildcard && (!parcel || wildcard->serial < parcel->serial) ? wildcard : parcel;
+}
+
+bool pycoll_receive_ahead(pycoll_group *group, const pycoll_message_header *message,
+                          size_t missing) {
+    pycoll_parcel *parcel = receive_for(&group->messages, message);
+    return parcel && parcel->peer == message->source && fits(group, parcel, message) &&
+           copy_out(parcel, message, pycoll_enclosed_bytes(message) - missing);
+}
+
+pycoll_status pycoll_deliver(pycoll_group *group, const pycoll_message_header *message) {
+    pycoll_messages *messages = &group->messages;
+    pycoll_parcel *parcel = receive_for(messages, message);
     if (parcel) {
         pycoll_match_remove(&messages->unmatched, &parcel->entry);
-        messages->unmatched_count--;
+        messages->unmatched_on_wire -= !pycoll_is_nearby(group, parcel->peer);
         return accept(group, parcel, message);
     }
 
-    size_t enclosed = enclosed_bytes(&message->identity.call);
+    size_t enclosed = pycoll_enclosed_bytes(message);
     early_message *early = malloc(sizeof *early + enclosed);
     if (!early)
         return pycoll_out_of_memory("a message that has come before its receive");
@@ -219,25 +252,27 @@ pycoll_status pycoll_post_message(pycoll_group *group, pycoll_request *request) 
     pycoll_messages *messages = &group->messages;
     const pycoll_call *call = &request->identity.call;
     bool sends = call->collective == PYCOLL_SEND;
-    pycoll_parcel *parcel = malloc(sizeof *parcel + (sends ? enclosed_bytes(call) : 0));
+    if (sends && pycoll_pipe_send(group, request)) {
+        complete(request);
+        return PYCOLL_OK;
+    }
+    pycoll_parcel *parcel =
+        malloc(sizeof *parcel + (sends && fits_envelope(call) ? pycoll_call_bytes(call) : 0));
     if (!parcel)
         return pycoll_out_of_memory("a message");
-    int channel = 0;
-    pycoll_status status = sends && pycoll_call_bytes(call) > MOST_ENCLOSED_BYTES
-                               ? take_channel(group, &channel)
-                               : PYCOLL_OK;
-    if (status != PYCOLL_OK) {
-        free(parcel);
-        return status;
-    }
     *parcel = (pycoll_parcel){.request = request,
                               .ticket.done = &messages->done,
                               .serial = messages->posted++,
                               .peer = call->root < 0 ? PYCOLL_ANY_PEER : call->root,
                               .last_pending = -1};
+    pycoll_status status = sends ? address(group, parcel) : PYCOLL_OK;
+    if (status != PYCOLL_OK) {
+        free(parcel);
+        return status;
+    }
     pycoll_link_append(&messages->pending, &parcel->link);
     pycoll_activate(group);
-    status = sends ? send(group, parcel, channel) : receive(group, parcel);
+    status = sends ? send(group, parcel) : receive(group, parcel);
     if (status != PYCOLL_OK)
         pycoll_fail_with_last_error(group, status);
     return PYCOLL_OK;
@@ -261,7 +296,10 @@ void pycoll_messages_abort(pycoll_group *group) {
         pycoll_request_complete(parcel->request, group->watchdog.failure.status);
     }
     messages->done = NULL;
-    messages->unmatched_count = 0;
+    messages->unmatched_on_wire = 0;
+    messages->pipe_is_bypassed = false;
+    if (group->pipes)
+        pycoll_pipes_abort(group->pipes);
     forget_early_messages(messages);
 }
 

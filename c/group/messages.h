@@ -2,7 +2,8 @@
  *
  * Each send puts an envelope in its receiver's inbox, where it is matched by source and tag, so the
  * receiver can check the dtype and the count before any data lands. A long payload travels on a
- * channel that its sender gives to no other until this one has been received. */
+ * channel that its sender gives to no other until this one has been received. Within a node,
+ * both take the shorter way of nearby.h. */
 #ifndef PYCOLL_MESSAGES_H
 #define PYCOLL_MESSAGES_H
 
@@ -16,6 +17,11 @@ pycoll_status pycoll_post_message(pycoll_group *group, pycoll_request *request);
 
 /* Take a send's envelope from the inbox. */
 pycoll_status pycoll_deliver(pycoll_group *group, const pycoll_message_header *message);
+
+/* Copy out what has come of an enclosed payload, if its receive is certain. Returns whether there
+ * was more. */
+bool pycoll_receive_ahead(pycoll_group *group, const pycoll_message_header *message,
+                          size_t missing);
 
 /* Complete those that the wire has finished. */
 void pycoll_messages_advance(pycoll_group *group);

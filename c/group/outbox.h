@@ -8,16 +8,34 @@ typedef enum {
     PYCOLL_NOTHING, /* the receive was withdrawn */
     PYCOLL_NOTE,
     PYCOLL_MESSAGE,
+    PYCOLL_REPLY,
     PYCOLL_ANNOUNCEMENT /* from worker 0 to an aggregator: "this call has begun" */
 } pycoll_envelope_kind;
 
-/* Of a send. A short payload follows it, and a long one comes on a channel of its own. */
+/* A rank's buffer, for another of its node to copy from or to. Both values are its own. */
+typedef struct {
+    void *parcel;
+    uint64_t address;
+} pycoll_offer;
+
+/* Of a send. A short payload follows it. A long one is on offer, or comes on a channel of its own.
+ */
 typedef struct {
     int source;
     int channel; /* or 0 */
     int64_t tag;
+    pycoll_offer offer;
+    bool would_help;
     pycoll_identity identity;
 } pycoll_message_header;
+
+/* To an offer: a receipt or, with `head_bytes`, an invitation to copy that much. */
+typedef struct {
+    int source;
+    void *parcel; /* of the offer */
+    pycoll_offer invitation;
+    size_t head_bytes;
+} pycoll_reply;
 
 typedef struct {
     int64_t sequence;
@@ -36,6 +54,7 @@ typedef struct pycoll_envelope {
     union {
         pycoll_note note;
         pycoll_message_header message;
+        pycoll_reply reply;
         pycoll_announcement announcement;
         char bytes[PYCOLL_ENVELOPE_BYTES - sizeof(pycoll_envelope_header)];
     };

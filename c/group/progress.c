@@ -42,6 +42,9 @@ static bool advance_group(pycoll_group *group, double now_s) {
     /* Notes come before the data: a rank that comes late to a failed call must not finish it. */
     if (status == PYCOLL_OK && (ticks || group->inbox.listening || pycoll_inbox_expects(group)))
         status = pycoll_inbox_read(group, ticks, now_s, &moved);
+    if (status == PYCOLL_OK && group->pipes && group->wire->established &&
+        (ticks || pycoll_has_messages(group) || group->messages.pipe_is_bypassed))
+        status = pycoll_inbox_read_pipes(group, &moved);
     if (group->messages.done && !pycoll_has_failed(group))
         pycoll_messages_advance(group);
     if (ticks) {

@@ -102,10 +102,13 @@ pycoll_status pycoll_open_mailboxes(pycoll_group *group) {
                         .workers = &group->workers};
     pycoll_shared_array *mailboxes = NULL;
     pycoll_segment_handle *handles = NULL;
-    pycoll_status status = share(group, pycoll_mailbox_bytes(&node), false, &mailboxes, &handles);
+    size_t bytes = pycoll_mailbox_bytes(&node);
+    pycoll_status status =
+        share(group, bytes + pycoll_pipes_bytes(node.ranks), false, &mailboxes, &handles);
     if (mailboxes) {
         group->node = pycoll_rounds_open(&node, mailboxes, handles);
-        status = group->node ? PYCOLL_OK : pycoll_out_of_memory("a node's mailboxes");
+        group->pipes = group->node ? pycoll_pipes_open(mailboxes, bytes, handles) : NULL;
+        status = group->pipes ? PYCOLL_OK : pycoll_out_of_memory("a node's mailboxes");
     }
     free(handles);
     return status;

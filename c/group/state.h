@@ -7,6 +7,7 @@
 #include "exec/executor.h"
 #include "group/group.h"
 #include "group/matching.h"
+#include "transport/shm/pipes.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -59,7 +60,8 @@ typedef struct {
     pycoll_ticket *done;
     uint64_t posted;
     pycoll_match_table unmatched, unexpected;
-    size_t unmatched_count;
+    size_t unmatched_on_wire; /* the receives whose envelopes may come that way */
+    bool pipe_is_bypassed;
     struct {
         int *spare, spares, used;
     } channels;
@@ -96,6 +98,7 @@ struct pycoll_group {
     pycoll_wire *wire;
     pycoll_transport *network;
     pycoll_transport *node; /* NULL if the node's ranks talk through the network */
+    pycoll_pipes *pipes;    /* likewise */
     pycoll_link arrays;
     uint32_t arrays_made;
     pycoll_executor *agreements, *executor;

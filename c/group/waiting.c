@@ -28,7 +28,7 @@ static bool is_busy(const pycoll_group *group) {
 }
 
 static bool meets_in_mailboxes(const pycoll_group *group) {
-    return group->node && pycoll_oldest(group);
+    return group->node && (pycoll_oldest(group) || pycoll_has_messages(group));
 }
 
 static void nap(double seconds) {

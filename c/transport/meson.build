@@ -7,6 +7,7 @@ core_sources += files(
     'mpi/requests.c',
     'shm/arrays.c',
     'shm/mailbox.c',
+    'shm/pipes.c',
     'shm/remote.c',
     'shm/rounds.c',
     'shm/segment.c',

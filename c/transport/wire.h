@@ -29,7 +29,7 @@ typedef struct pycoll_ticket {
     struct pycoll_ticket **done, *next;
 } pycoll_ticket;
 
-/* For a wire to call, from `progress` only, when a message that counted itself has completed. */
+/* A wire calls this, from `progress` only, when a message that counted itself has completed. */
 static inline void pycoll_ticket_count_down(pycoll_ticket *ticket) {
     if (--ticket->pending == 0 && ticket->done) {
         ticket->next = *ticket->done;
