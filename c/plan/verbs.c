@@ -72,7 +72,8 @@ static void send_own(const pycoll_phase *phase, pycoll_step *step, int peer, pyc
             append(step->send, &step->sends, peer, phase->user.buffer, block.begin, range.count,
                    posted_at);
     } else if (is_local_pass(phase)) {
-        read_own(phase, step, range, posted_at);
+        if (!phase->symmetric || step->receives == 0) /* there, all peers get the same range */
+            read_own(phase, step, range, posted_at);
     } else {
         append(step->send, &step->sends, peer, PYCOLL_STAGE, staged_at(phase, range, posted_at),
                range.count, posted_at);
