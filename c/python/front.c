@@ -20,14 +20,16 @@
       "Reduce `arr` into `out` (default: in place) on `root` and return it; elsewhere None.",      \
       COMM, ARR, OP, ROOT, OUT)                                                                    \
     X(reduce_scatter, PYCOLL_REDUCE_SCATTER, 2, 2,                                                 \
-      "(comm, arr, *, op='sum', out=None)",                                                        \
+      "(comm, arr, *, op='sum', out=None, splits=None)",                                           \
       "Reduce `arr`, and return this rank's part of its first axis.\n\n"                           \
+      "The parts are equal unless all ranks give the same `splits`: the rows of each rank.\n"      \
       "`out` may be that very part of `arr`.",                                                     \
-      COMM, ARR, OP, OUT)                                                                          \
-    X(allgather, PYCOLL_ALLGATHER, 2, 2, "(comm, arr, *, out=None)",                               \
+      COMM, ARR, OP, OUT, SPLITS)                                                                  \
+    X(allgather, PYCOLL_ALLGATHER, 2, 2, "(comm, arr, *, out=None, splits=None)",                  \
       "Return all ranks' `arr`, joined along the first axis.\n\n"                                  \
+      "They are of one size unless all ranks give the same `splits`: the rows of each rank.\n"     \
       "`arr` may be its own part of `out`.",                                                       \
-      COMM, ARR, OUT)                                                                              \
+      COMM, ARR, OUT, SPLITS)                                                                      \
     X(broadcast, PYCOLL_BROADCAST, 2, 2, "(comm, arr, *, root=0)",                                 \
       "Fill `arr` with that of `root`, and return it.",                                            \
       COMM, ARR, ROOT)                                                                             \

@@ -313,16 +313,48 @@ static bool reduce(draft *draft, front_given given) {
            (is_root(draft) ? reduce_into(draft, arr, out) : read_arr(draft, NOWHERE));
 }
 
+static bool uneven_reduce_scatter(draft *draft, front_given given) {
+    size_t *starts = make_offsets(draft, 1), rank = draft->rank;
+    if (!starts || !split_arr(draft, given[SPLITS], starts) ||
+        !reduce_elements(draft, 0, given[OP]) ||
+        !write_out(draft, given[OUT], with_rows(draft, starts[rank + 1] - starts[rank])))
+        return false;
+    rows_to_bytes(draft, starts);
+    draft->operation->arguments.in_offsets = starts;
+    return read_arr(draft, -(ptrdiff_t)starts[rank]);
+}
+
 static bool reduce_scatter(draft *draft, front_given given) {
     PyObject *arr = given[ARR], *op = given[OP], *out = given[OUT];
     outline part;
+    if (given[SPLITS])
+        return take_arr(draft, arr) && uneven_reduce_scatter(draft, given);
     return take_arr(draft, arr) && part_shape(draft, out, &part) &&
            reduce_elements(draft, elements_in(draft, part), op) && write_out(draft, out, part) &&
            read_arr(draft, -own_part(draft, draft->call->count));
 }
 
+static bool uneven_allgather(draft *draft, front_given given) {
+    size_t *starts = make_offsets(draft, 1), rank = draft->rank;
+    if (!starts || !take_splits(draft, given[SPLITS], "splits", "an entry of splits", starts))
+        return false;
+    size_t own_rows = starts[rank + 1] - starts[rank], rows = front_view_rows(draft->arr);
+    if (own_rows != rows)
+        return front_refuse(PyExc_ValueError,
+                            "splits[%zu] is %zu, but arr has %zu rows. Make them equal.", rank,
+                            own_rows, rows);
+    if (!move_elements(draft, 0) ||
+        !write_out(draft, given[OUT], with_rows(draft, starts[draft->ranks])))
+        return false;
+    rows_to_bytes(draft, starts);
+    draft->operation->arguments.out_offsets = starts;
+    return read_arr(draft, (ptrdiff_t)starts[rank]);
+}
+
 static bool allgather(draft *draft, front_given given) {
     PyObject *arr = given[ARR], *out = given[OUT];
+    if (given[SPLITS])
+        return take_arr(draft, arr) && uneven_allgather(draft, given);
     return take_arr(draft, arr) && move_elements(draft, draft->arr->size) &&
            write_out(draft, out, whole_shape(draft)) &&
            read_arr(draft, own_part(draft, draft->arr->size));
