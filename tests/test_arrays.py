@@ -251,6 +251,18 @@ WRONG_CALLS = {
     r"\(3,\).*multiple of 2": (ValueError, lambda c: pycoll.reduce_scatter(c, np.ones(3))),
     r"root is 2.*0 to 1": (ValueError, lambda c: pycoll.broadcast(c, np.ones(2), root=2)),
     r"add up to 3.*2 rows": (ValueError, lambda c: pycoll.alltoall(c, np.ones(2), splits=[1, 2])),
+    r"add up to 1.*3 rows": (
+        ValueError,
+        lambda c: pycoll.reduce_scatter(c, np.ones(3), splits=[1, 0]),
+    ),
+    r"splits\[\d\] is 1, but arr has 2": (
+        ValueError,
+        lambda c: pycoll.allgather(c, np.ones(2), splits=[1, 1]),
+    ),
+    r"shape \(2,\).*result has shape \(0,\)": (
+        ValueError,
+        lambda c: pycoll.allgather(c, np.ones(0), out=np.ones(2), splits=[0, 0]),
+    ),
     r"splits is 2.*each of 2": (ValueError, lambda c: pycoll.alltoall(c, np.ones(2), splits=2)),
     r"entry of out_splits is 9223372036854775807": (
         ValueError,

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import pycoll
+from harness import float_mode
 
 # Ranks and topology. None is shared memory; "3" and "2x3" at 12 ranks put several on each node.
 NETWORKS = [
@@ -73,6 +74,18 @@ def test_allreduce_is_exact_in_place_and_into_out(group, algorithm):
 
         assert pycoll.allreduce(group, arr, algorithm=algorithm) is arr
         np.testing.assert_array_equal(arr, total(group.size, count))
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "ring", "torus", "swing", "mpi"])
+def test_one_rank_may_pass_out_and_flush_subnormals_while_the_others_do_not(group, algorithm):
+    for count in (1, 10_000):
+        arr = np.full(count, 1000, np.uint32).view(np.float32)
+        out, mode = (np.zeros_like(arr), float_mode.FLUSH) if group.rank == 1 else (None, 0)
+
+        with float_mode.using(mode):
+            result = pycoll.allreduce(group, arr, out=out, algorithm=algorithm)
+
+        np.testing.assert_array_equal(result.view(np.uint32), 1000 * group.size)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "ring", "torus", "swing"])
@@ -156,6 +169,21 @@ def test_allgather_also_works_in_place(group):
         place[:] = own
         pycoll.allgather(group, place, out=out)
         np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_reduce_scatter_and_allgather_take_uneven_splits(group, in_place):
+    for rows in ([0], [0, 1, 0], [5, 0, 1009, 1, 64]):
+        splits = np.resize(rows, group.size)
+        arr = ramp(group.rank, 3 * splits.sum()).reshape(-1, 3)
+        expected = total(group.size, arr.size).reshape(arr.shape)
+        own = slice(splits[: group.rank].sum(), splits[: group.rank + 1].sum())
+
+        part = pycoll.reduce_scatter(group, arr, out=arr[own] if in_place else None, splits=splits)
+        np.testing.assert_array_equal(part, expected[own], strict=True)
+
+        whole = pycoll.allgather(group, part, out=arr if in_place else None, splits=splits)
+        np.testing.assert_array_equal(whole, expected, strict=True)
 
 
 @pytest.mark.ranks(2)
