@@ -158,6 +158,7 @@ lint-python: $(B)/frameworks/test.ok
 	$(LINT)/lint-imports --no-cache
 
 lint-c: $(B)/frameworks/test.ok
+	.ci/layers $(B)/meson/libcore.a.p/*.o $(B)/meson/c/python/libglue.a.p/*.o
 	$(LINT)/clang-format --dry-run --Werror $(C_FILES)
 	find c -name '*.c' ! -path 'c/sim/*' | $(TIDY) -isystem $(B)/frameworks/include \
 		-isystem $$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')

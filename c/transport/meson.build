@@ -1,5 +1,6 @@
 core_sources += files(
     'envelopes.c',
+    'mpi/abi.c',
     'mpi/adapter.c',
     'mpi/bind.c',
     'mpi/lobby.c',

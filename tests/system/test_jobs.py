@@ -59,7 +59,7 @@ def scheduler(request, clone):
 
 
 def test_all_scripts_pass_shellcheck():
-    scripts = sorted(ROOT.glob("jobs/*.sh"))
+    scripts = [*ROOT.glob("jobs/*.sh"), ROOT / ".ci/layers"]
     scripts += [script for name in SCHEDULERS for script in ROOT.glob(f"jobs/{name}/*.sh")]
     scripts += [path for path in FUGAKU_SITE.glob("bin/*") if path.name != "pjsub"]
     result = launch(None, [require("shellcheck"), "--external-sources", *scripts], cwd=ROOT)

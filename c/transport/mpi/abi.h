@@ -22,6 +22,8 @@ typedef struct {
     bool thread_multiple;
 } pycoll_mpi_abi;
 
+extern pycoll_mpi_abi pycoll_abi;
+
 /* Look MPI's functions up among the global symbols, or else in what the loaded shared object
  * `neighbour` links to. A build against mpi.h needs no such call. */
 pycoll_status pycoll_mpi_bind(const pycoll_mpi_abi *abi, const char *neighbour);

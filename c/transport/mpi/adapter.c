@@ -215,7 +215,6 @@ ADAPTER = {
 };
 
 #ifdef PYCOLL_MPI_H
-pycoll_mpi_abi pycoll_abi;
 const pycoll_adapter *pycoll_mpi;
 
 pycoll_status pycoll_mpi_ready(void) {

@@ -30,10 +30,9 @@ typedef struct {
     const char *(*explain)(int code);
 } pycoll_adapter;
 
-extern pycoll_mpi_abi pycoll_abi;
 extern const pycoll_adapter *pycoll_mpi;
 
-/* Make sure that those two are set. */
+/* Make sure that it and pycoll_abi are set. */
 pycoll_status pycoll_mpi_ready(void);
 
 /* adapter.c, as it is built for each kind of handle. */

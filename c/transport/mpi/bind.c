@@ -6,7 +6,6 @@
 
 #include <dlfcn.h>
 
-pycoll_mpi_abi pycoll_abi;
 const pycoll_adapter *pycoll_mpi;
 
 pycoll_status pycoll_mpi_bind(const pycoll_mpi_abi *abi, const char *neighbour) {

@@ -1,0 +1,3 @@
+#include "transport/mpi/abi.h"
+
+pycoll_mpi_abi pycoll_abi;
