@@ -1,7 +1,9 @@
 """Plain mpi4py calls under the drop-in library. tests/system has the C and Fortran programs."""
 
 import contextlib
+import ctypes
 import functools
+import mmap
 import sys
 import threading
 import time
@@ -51,10 +53,12 @@ def carries(comm, capfd, MPI):
         duplicate.Free()
         # The group closes, and its rank 0 writes the summary, during later calls.
         log, seen = "", np.zeros(1 << 12)
-        while not seen.any():
+        for _ in range(2000):
             log += capfd.readouterr().err
             seen[0] = calls_carried(log, "watched")
             comm.Allreduce(MPI.IN_PLACE, seen)
+            if seen.any():
+                break
         assert seen[0] == calls + 1
 
     return expect
@@ -96,7 +100,7 @@ def test_each_collective_is_right(carries, topology, MPI, in_place):
     count = 40_009
     every = inputs("f8", 3 * count)
     total = every.sum(0)
-    with carries(4) as comm:
+    with carries(6) as comm:
         own = slice(comm.rank * count, (comm.rank + 1) * count)
 
         def run(call, send, out, *arguments):
@@ -116,6 +120,199 @@ def test_each_collective_is_right(carries, topology, MPI, in_place):
             gathered[own] = total[own]
         comm.Allgather(MPI.IN_PLACE if in_place else total[own], gathered)
         assert np.array_equal(gathered, total)
+
+        if comm.rank == 2:
+            assert np.array_equal(run(comm.Reduce, mine, np.empty(3 * count), MPI.SUM, 2), total)
+        else:
+            comm.Reduce(mine, None, root=2)
+        comm.Bcast(mine, root=1)
+        assert np.array_equal(mine, inputs("f8", 3 * count)[1])
+
+
+UNEVEN = [[700, 700, 700], [5, 40_009, 301], [0, 2000, 0], [2000, 0, 1]]
+
+
+@preloaded
+@pytest.mark.parametrize("counts", UNEVEN, ids=str)
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_reduce_scatter_writes_its_result_and_nothing_else(
+    carries, topology, MPI, counts, in_place
+):
+    every = inputs("f8", sum(counts))
+    with carries(1) as comm:
+        count, start = counts[comm.rank], sum(counts[: comm.rank])
+        send, recv = every[comm.rank].copy(), every[comm.rank].copy()
+        if in_place:
+            comm.Reduce_scatter(MPI.IN_PLACE, recv, counts)
+        else:
+            comm.Reduce_scatter(send, recv[:count] if count else [None, MPI.DOUBLE], counts)
+        assert np.array_equal(recv[:count], every.sum(0)[start : start + count])
+        assert np.array_equal(recv[count:], every[comm.rank, count:])
+        assert np.array_equal(send, every[comm.rank])
+
+
+@preloaded
+@pytest.mark.parametrize("counts", UNEVEN, ids=str)
+@pytest.mark.parametrize("in_place", [False, True])
+def test_ranks_may_lay_out_an_allgatherv_differently(carries, topology, MPI, counts, in_place):
+    parts = [np.arange(count, dtype="i4") * 3 + rank for rank, count in enumerate(counts)]
+    starts = np.cumsum([0, *counts])
+    with carries(1) as comm:
+        # In a row after a margin; backwards with gaps; in a row, but every other integer.
+        places = [starts[:3] + 7, starts[3] - starts[1:] + [9, 4, 0], starts[:3]][comm.rank]
+        stride = 2 if comm.rank == 2 else 1
+        datatype = MPI.INT.Create_resized(0, 8).Commit() if stride == 2 else MPI.INT
+        recv = np.full((starts[3] + 10, stride), -1, "i4")
+        expected = recv.copy()
+        for rank, (place, part) in enumerate(zip(places, parts)):
+            expected[place : place + part.size, 0] = part
+            if in_place and rank == comm.rank:
+                recv[place : place + part.size, 0] = part
+
+        send = MPI.IN_PLACE if in_place else parts[comm.rank]
+        comm.Allgatherv(send, [recv, counts, places.tolist(), datatype])
+
+    assert np.array_equal(recv, expected)
+
+
+@preloaded
+@pytest.mark.parametrize("root", [0, 1, 2])
+def test_ranks_may_describe_a_broadcast_differently(carries, MPI, root):
+    values = np.arange(1000, dtype="i4")
+    with carries(2) as comm:
+        # Plain integers; every other one; the same by their addresses, from MPI_BOTTOM.
+        array = np.full((1000, 2 if comm.rank else 1), -1, "i4")
+        placed = MPI.INT.Create_hindexed([1], [array.ctypes.data]).Create_resized(0, 8).Commit()
+        message = [
+            [array, 1000, MPI.INT],
+            [array, 1, MPI.INT.Create_vector(1000, 1, 2).Commit()],
+            [MPI.BOTTOM, 1000, placed],
+        ][comm.rank]
+        if comm.rank == root:
+            array[:, 0] = values
+        comm.Bcast(message, root)
+        gathered = np.empty((3, 1000), "i4")
+        comm.Allgather(message, gathered)
+
+    assert np.array_equal(array[:, 0], values)
+    assert (array[:, 1:] == -1).all()
+    assert (gathered == values).all()
+
+
+@preloaded
+def test_what_is_only_sent_may_be_read_only(carries, topology, MPI):
+    pages = mmap.mmap(-1, 3 << 16)
+    send, recv = np.frombuffer(pages), np.empty(9 << 13)
+    send[:] = 1
+    libc = ctypes.CDLL(None)
+    assert libc.mprotect(ctypes.c_void_p(send.ctypes.data), len(pages), mmap.PROT_READ) == 0
+    with carries(5) as comm:
+        comm.Bcast(send if comm.rank == 0 else recv[: send.size])
+        comm.Allreduce(send, recv[: send.size])
+        comm.Reduce(send, recv[: send.size], root=1)
+        comm.Reduce_scatter_block(send, recv[: send.size // 3])
+        comm.Allgather(send, recv)
+    assert (recv == 1).all()
+
+
+@preloaded
+def test_the_programs_messages_are_its_own(carries, topology, MPI):
+    with carries(2) as comm:
+        top = MPI.COMM_WORLD.Get_attr(MPI.TAG_UB)
+        tags = [*range(200), *range(top - 200, top + 1)]
+        catchers = [each.Irecv(np.zeros(1 << 15)) for each in (comm, MPI.COMM_WORLD)]
+        comm.Allreduce(MPI.IN_PLACE, np.ones(1000))
+        assert MPI.Request.Testany(catchers) == (MPI.UNDEFINED, False)
+        for catcher in catchers:
+            catcher.Cancel()
+            catcher.Wait()
+
+        fresh = comm.Dup()
+        sends = [
+            each.isend(tag, (comm.rank + 1) % 3, tag) for each in (comm, fresh) for tag in tags
+        ]
+        for each in (comm, fresh):
+            each.Allreduce(MPI.IN_PLACE, np.ones(1000))
+            assert [each.recv() for _ in tags] == tags
+        MPI.Request.Waitall(sends)
+        fresh.Free()
+
+
+@preloaded
+@pytest.mark.parametrize("used_before", [False, True])
+@pytest.mark.parametrize("how", ["Free", "Disconnect"])
+def test_callbacks_run_when_they_would_without_pycoll(comm, MPI, used_before, how):
+    events = []
+
+    def copy(comm, key, value):
+        events.append("copied")
+        return value
+
+    def delete(dying, key, value):
+        arr = np.ones(1000)
+        dying.Allreduce(MPI.IN_PLACE, arr)
+        events.append(arr.sum())
+
+    duplicate = comm.Dup()
+    duplicate.Set_attr(MPI.Comm.Create_keyval(copy, delete), 1)
+    if used_before:
+        duplicate.Allreduce(MPI.IN_PLACE, np.ones(1000))
+    duplicate.Set_attr(MPI.Comm.Create_keyval(copy, delete), 2)
+    assert events == []
+    getattr(duplicate, how)()
+    assert events == [3000, 3000]
+
+
+@preloaded
+def test_more_communicators_than_contexts_work_and_give_them_back(carries, comm, MPI):
+    kept = [comm.Dup() for _ in range(70)]
+    for each in kept:
+        arr = np.ones(1000)
+        each.Allreduce(MPI.IN_PLACE, arr)
+        assert (arr == 3).all()
+    for each in kept:
+        each.Free()
+    comm.Barrier()
+    for _ in range(64):  # until this one has found a context, and so all have closed
+        comm.Allreduce(MPI.IN_PLACE, np.ones(1000))
+    with carries(1) as duplicate:
+        duplicate.Allreduce(MPI.IN_PLACE, np.ones(1000))
+
+
+@preloaded
+def test_a_reordered_part_of_the_world_is_carried(comm, topology, MPI):
+    part = comm.Split(comm.rank == 1, -comm.rank)
+    gathered = np.empty((part.size, 1000), int)
+    part.Allgather(np.full(1000, comm.rank), gathered)
+    part.Free()
+    assert gathered[:, -1].tolist() == ([1] if comm.rank == 1 else [2, 0])
+
+
+@preloaded
+def test_a_wrong_send_count_is_an_error_that_the_communicator_survives(comm, MPI, capfd):
+    recv = np.zeros(3000)
+    with pytest.raises(MPI.Exception):
+        comm.Allgather(np.ones(1000 if comm.rank else 10), [recv, 1000, MPI.DOUBLE])
+    assert comm.rank or "gives 80 bytes" in capfd.readouterr().err
+
+    comm.Allgather(np.ones(1000), recv)
+    assert (recv == 1).all()
+
+
+@pytest.mark.unsanitized
+def test_ranks_on_either_side_of_the_threshold_time_out():
+    script = """if True:
+        from mpi4py import MPI
+        comm = MPI.COMM_WORLD
+        comm.Set_errhandler(MPI.ERRORS_ARE_FATAL)
+        comm.Bcast(bytearray(1 << 20 if comm.rank else 8))
+        comm.Barrier()
+    """
+    env = {"LD_PRELOAD": library(), "PYCOLL_TIMEOUT": "0.5"}
+    result = launch(2, [sys.executable, "-c", script], env=env)
+
+    assert result.returncode != 0
+    assert "same call with the same size" in result.stderr
 
 
 @preloaded
@@ -165,10 +362,6 @@ def test_what_pycoll_does_not_cover_goes_to_mpi(carries, MPI):
             comm.Allreduce([mine, datatype], [out, datatype], user_op)
             assert np.array_equal(out, every[0])
 
-        start, end = [0, 200, 600, 1200][comm.rank : comm.rank + 2]
-        comm.Reduce_scatter(mine, out[: end - start], [200, 400, 600])
-        assert np.array_equal(out[: end - start], every.sum(0)[start:end])
-
         alone = comm.rank == 0
         inter = comm.Split(alone).Create_intercomm(0, comm, int(alone))
         inter.Allreduce(mine, out)
@@ -194,11 +387,8 @@ def test_a_wrong_argument_gets_the_error_that_mpi_gives(comm, MPI):
 
 
 @preloaded
-@pytest.mark.parametrize(
-    ("variable", "value"), [("PYCOLL_TOPOLOGY", "5x5"), ("PYCOLL_PRELOAD_MIN_BYTES", "plenty")]
-)
-def test_a_bad_setting_reaches_the_error_handler(comm, MPI, monkeypatch, capfd, variable, value):
-    monkeypatch.setenv(variable, value)
+def test_a_bad_threshold_reaches_the_error_handler(comm, MPI, monkeypatch, capfd):
+    monkeypatch.setenv("PYCOLL_PRELOAD_MIN_BYTES", "plenty")
     handled = []
     comm.Set_errhandler(MPI.Comm.Create_errhandler(lambda comm, code: handled.append(code)))
 
@@ -206,7 +396,20 @@ def test_a_bad_setting_reaches_the_error_handler(comm, MPI, monkeypatch, capfd, 
         comm.Allreduce(MPI.IN_PLACE, np.ones(1000))
 
     assert handled == [MPI.ERR_OTHER]
-    assert value in capfd.readouterr().err
+    assert "plenty" in capfd.readouterr().err
+
+
+@preloaded
+def test_all_ranks_use_mpi_if_one_cannot_make_the_group(comm, MPI, monkeypatch, capfd):
+    if comm.rank == 1:
+        monkeypatch.setenv("PYCOLL_PROFILE", "no-such-profile")
+    arr = np.ones(1000)
+
+    for _ in range(2):
+        comm.Allreduce(MPI.IN_PLACE, arr)
+
+    assert (arr == 9).all()
+    assert capfd.readouterr().err.count("to MPI: PYCOLL_PROFILE") == (comm.rank == 1)
 
 
 @preloaded

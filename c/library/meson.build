@@ -48,10 +48,14 @@ exports = meson.project_source_root() / 'c/preload/exports.map'
 shared_library(
     'pycoll_preload',
     files(
+        '../preload/agreement.c',
         '../preload/collectives.c',
         '../preload/datatypes.c',
         '../preload/fortran.c',
         '../preload/groups.c',
+        '../preload/messages.c',
+        '../preload/symbols.c',
+        '../preload/world.c',
     ),
     include_directories: core_include,
     link_with: mpi_core,

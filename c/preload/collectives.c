@@ -1,213 +1,287 @@
-/* The MPI collectives that pycoll replaces.
- *
- * Whether a call is ours depends only on what MPI requires to be equal on all ranks, so that all
- * decide alike. The exception is an erroneous argument, which goes to MPI to be reported. */
-#include "api/engine.h"
-#include "kernels/kernels.h"
-#include "preload/datatypes.h"
-#include "preload/groups.h"
-#include "support/report.h"
+#include "preload/collectives.h"
 
-#include <limits.h>
+#include "preload/datatypes.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-enum { NOT_OURS = -1 }; /* no MPI error code is negative */
-
-static bool buffers_are_valid(const void *send, const void *recv) {
-    return send && recv && send != recv && recv != MPI_IN_PLACE;
-}
-
-/* What to return when there is no group for a call. */
-static int decline(MPI_Comm comm, pycoll_status status) {
-    return status == PYCOLL_OK ? NOT_OURS : pycoll_preload_result(comm, status);
-}
-
-static size_t rank_in(MPI_Comm comm) {
-    int rank = 0;
-    PMPI_Comm_rank(comm, &rank);
-    return (size_t)rank;
-}
-
-static int allreduce(const void *send, void *recv, MPI_Count count, MPI_Datatype type, MPI_Op op,
-                     MPI_Comm comm) {
-    pycoll_call call = {.collective = PYCOLL_ALLREDUCE, .count = (size_t)count};
-    if (count <= 0 || !buffers_are_valid(send, recv) || !pycoll_preload_ranks(comm) ||
-        !pycoll_reduction_from_mpi(type, op, &call.dtype, &call.op))
-        return NOT_OURS;
-
-    pycoll_group *group;
-    pycoll_status status = pycoll_preload_group(comm, pycoll_call_bytes(&call), &group);
-    if (!group)
-        return decline(comm, status);
-    status = pycoll_run(
-        group,
-        &(pycoll_arguments){.call = call, .in = send == MPI_IN_PLACE ? recv : send, .out = recv});
-    return pycoll_preload_result(comm, status);
-}
-
-static int reduce_scatter(const void *send, void *recv, MPI_Count count, MPI_Datatype type,
-                          MPI_Op op, MPI_Comm comm) {
-    pycoll_call call = {.collective = PYCOLL_REDUCE_SCATTER, .count = (size_t)count};
-    size_t ranks = (size_t)pycoll_preload_ranks(comm);
-    if (count <= 0 || !buffers_are_valid(send, recv) || !ranks ||
-        !pycoll_reduction_from_mpi(type, op, &call.dtype, &call.op))
-        return NOT_OURS;
-
-    size_t block_bytes = pycoll_call_bytes(&call);
-    pycoll_group *group;
-    pycoll_status status = pycoll_preload_group(comm, ranks * block_bytes, &group);
-    if (!group)
-        return decline(comm, status);
-
-    /* In place, pycoll leaves the result in this rank's block, and MPI wants it in the first. */
-    bool in_place = send == MPI_IN_PLACE;
-    void *out = in_place ? (char *)recv + rank_in(comm) * block_bytes : recv;
-    status = pycoll_run(
-        group, &(pycoll_arguments){.call = call, .in = in_place ? recv : send, .out = out});
-    if (status == PYCOLL_OK && out != recv)
-        memcpy(recv, out, block_bytes);
-    return pycoll_preload_result(comm, status);
-}
-
-/* `count` elements of `type`: one rank's block of an allgather. */
+/* One call on its way through pycoll, with the memory that it borrows. */
 typedef struct {
-    MPI_Count count;
-    MPI_Datatype type;
-} layout;
+    pycoll_caller caller;
+    pycoll_arguments arguments;
+    char *copy;      /* the result, where the program's buffer cannot take it as it comes */
+    size_t *offsets; /* of uneven parts */
+} job;
 
-/* -1 if the layout is erroneous, or too large for MPI_Pack. */
-static MPI_Count bytes_of(layout block) {
-    MPI_Count size = 0;
-    if (block.count < 0 || block.count > INT_MAX || block.type == MPI_DATATYPE_NULL ||
-        PMPI_Type_size_x(block.type, &size) != MPI_SUCCESS || size < 0 || size > INT_MAX)
-        return -1;
-    return block.count * size <= INT_MAX ? block.count * size : -1;
+static pycoll_status borrow_copy(job *work, size_t bytes) {
+    work->copy = malloc(bytes > 0 ? bytes : 1);
+    return work->copy ? PYCOLL_OK : pycoll_out_of_memory("a copy of a collective's result");
 }
 
-/* Among machines of one kind, the packed form is the bare bytes, as a plain type holds them. */
-static pycoll_status pack(const void *from, layout block, void *to, int bytes, MPI_Comm comm) {
-    int position = 0;
-    if (PMPI_Pack(from, (int)block.count, block.type, to, bytes, &position, comm) != MPI_SUCCESS)
-        return pycoll_fail(PYCOLL_ERR_MPI, "MPI_Pack refused the datatype of an allgather.");
-    return PYCOLL_OK;
-}
-
-static pycoll_status unpack(const void *from, int bytes, void *to, layout block, MPI_Comm comm) {
-    int position = 0;
-    if (PMPI_Unpack(from, bytes, &position, to, (int)block.count, block.type, comm) != MPI_SUCCESS)
-        return pycoll_fail(PYCOLL_ERR_MPI, "MPI_Unpack refused the datatype of an allgather.");
-    return PYCOLL_OK;
-}
-
-/* Integer arithmetic, since `buffer` may be MPI_BOTTOM, which is null. */
-static void *block_at(void *buffer, layout block, size_t index) {
-    MPI_Aint lower_bound = 0, extent = 0;
-    PMPI_Type_get_extent(block.type, &lower_bound, &extent);
-    MPI_Aint offset = (MPI_Aint)index * (MPI_Aint)block.count * extent;
-    return (void *)((MPI_Aint)buffer + offset); // NOLINT(performance-no-int-to-ptr)
-}
-
-/* Gather every rank's `bytes` into the plain array `all`. */
-static pycoll_status gather_bytes(pycoll_group *group, const void *send, layout sent, char *all,
-                                  int bytes, MPI_Comm comm) {
-    pycoll_status status = PYCOLL_OK;
-    pycoll_call call = {PYCOLL_ALLGATHER, PYCOLL_UINT8, .count = (size_t)bytes};
-    if (!pycoll_type_is_plain(sent.type)) {
-        char *mine = all + rank_in(comm) * (size_t)bytes;
-        status = pack(send, sent, mine, bytes, comm);
-        send = mine;
+/* Run the call if it was `prepared`, and otherwise tell the ranks that wait for it why not. */
+static pycoll_status run(job *work, pycoll_status prepared) {
+    if (prepared != PYCOLL_OK) {
+        pycoll_reject(work->caller.group, pycoll_last_error());
+        return prepared;
     }
-    return status == PYCOLL_OK
-               ? pycoll_run(group, &(pycoll_arguments){.call = call, .in = send, .out = all})
-               : status;
-}
-
-static pycoll_status gather_and_unpack(pycoll_group *group, const void *send, layout sent,
-                                       void *recv, layout received, int bytes, MPI_Comm comm) {
-    size_t ranks = (size_t)pycoll_preload_ranks(comm);
-    char *all = malloc(ranks * (size_t)bytes);
-    if (!all)
-        return pycoll_out_of_memory("an allgather into a derived datatype");
-    pycoll_status status = gather_bytes(group, send, sent, all, bytes, comm);
+    pycoll_status status = pycoll_run(work->caller.group, &work->arguments);
     if (status != PYCOLL_OK)
-        return status; // NOLINT(clang-analyzer-unix.Malloc): a late message may still land in it
-    for (size_t rank = 0; rank < ranks && status == PYCOLL_OK; rank++)
-        status = unpack(all + rank * (size_t)bytes, bytes, block_at(recv, received, rank), received,
-                        comm);
-    free(all);
+        work->copy = NULL; /* a late message may still land in it */
     return status;
 }
 
-/* Ranks may describe the same data with different datatypes, and a rank knows only its own. So the
- * decision rests on the size alone, and derived types are packed here, not left to MPI. */
-static int allgather(const void *send, layout sent, void *recv, layout received, MPI_Comm comm) {
-    size_t ranks = (size_t)pycoll_preload_ranks(comm);
-    MPI_Count bytes = ranks ? bytes_of(received) : -1;
-    if (bytes <= 0 || recv == MPI_IN_PLACE || (send != MPI_IN_PLACE && bytes_of(sent) != bytes))
-        return NOT_OURS;
-    bool plain = pycoll_type_is_plain(received.type);
-    if ((plain && !recv) || (!send && pycoll_type_is_plain(sent.type)))
-        return NOT_OURS;
-
-    pycoll_group *group;
-    pycoll_status status = pycoll_preload_group(comm, ranks * (size_t)bytes, &group);
-    if (!group)
-        return decline(comm, status);
-    if (send == MPI_IN_PLACE) {
-        send = block_at(recv, received, rank_in(comm));
-        sent = received;
-    }
-    status = plain ? gather_bytes(group, send, sent, recv, (int)bytes, comm)
-                   : gather_and_unpack(group, send, sent, recv, received, (int)bytes, comm);
-    return pycoll_preload_result(comm, status);
+static int finish(job *work, pycoll_status status) {
+    free(work->copy);
+    free(work->offsets);
+    return pycoll_preload_result(&work->caller, status);
 }
 
-/* Define the four functions for one type of count: MPI 4 adds a second set, ending in _c. */
-#define REPLACE_COLLECTIVES(suffix, count_type)                                                    \
-    int MPI_Allreduce##suffix(const void *sendbuf, void *recvbuf, count_type count,                \
-                              MPI_Datatype datatype, MPI_Op op, MPI_Comm comm) {                   \
-        int code = allreduce(sendbuf, recvbuf, count, datatype, op, comm);                         \
-        if (code == NOT_OURS)                                                                      \
-            code = PMPI_Allreduce##suffix(sendbuf, recvbuf, count, datatype, op, comm);            \
-        return code;                                                                               \
-    }                                                                                              \
-                                                                                                   \
-    int MPI_Reduce_scatter_block##suffix(const void *sendbuf, void *recvbuf, count_type recvcount, \
-                                         MPI_Datatype datatype, MPI_Op op, MPI_Comm comm) {        \
-        int code = reduce_scatter(sendbuf, recvbuf, recvcount, datatype, op, comm);                \
-        if (code == NOT_OURS)                                                                      \
-            code = PMPI_Reduce_scatter_block##suffix(sendbuf, recvbuf, recvcount, datatype, op,    \
-                                                     comm);                                        \
-        return code;                                                                               \
-    }                                                                                              \
-                                                                                                   \
-    int MPI_Reduce_scatter##suffix(const void *sendbuf, void *recvbuf,                             \
-                                   const count_type recvcounts[], MPI_Datatype datatype,           \
-                                   MPI_Op op, MPI_Comm comm) {                                     \
-        int ranks = recvcounts ? pycoll_preload_ranks(comm) : 0;                                   \
-        bool equal = ranks > 0;                                                                    \
-        for (int rank = 1; rank < ranks && equal; rank++)                                          \
-            equal = recvcounts[rank] == recvcounts[0];                                             \
-        int code = equal ? reduce_scatter(sendbuf, recvbuf, recvcounts[0], datatype, op, comm)     \
-                         : NOT_OURS;                                                               \
-        if (code == NOT_OURS)                                                                      \
-            code = PMPI_Reduce_scatter##suffix(sendbuf, recvbuf, recvcounts, datatype, op, comm);  \
-        return code;                                                                               \
-    }                                                                                              \
-                                                                                                   \
-    int MPI_Allgather##suffix(const void *sendbuf, count_type sendcount, MPI_Datatype sendtype,    \
-                              void *recvbuf, count_type recvcount, MPI_Datatype recvtype,          \
-                              MPI_Comm comm) {                                                     \
-        int code = allgather(sendbuf, (layout){sendcount, sendtype}, recvbuf,                      \
-                             (layout){recvcount, recvtype}, comm);                                 \
-        if (code == NOT_OURS)                                                                      \
-            code = PMPI_Allgather##suffix(sendbuf, sendcount, sendtype, recvbuf, recvcount,        \
-                                          recvtype, comm);                                         \
-        return code;                                                                               \
+static MPI_Count count_of(pycoll_mpi_message message, pycoll_mpi_parts parts, int rank) {
+    return parts.counts.numbers ? pycoll_mpi_array_at(parts.counts, rank) : message.count;
+}
+
+/* The parts of a call, in bytes, if they lay one after another. */
+typedef struct {
+    size_t element_bytes, total_bytes, own_offset, own_bytes;
+    MPI_Count largest_count;
+    bool even;
+} survey;
+
+/* False if a count is negative or absurd. */
+static bool survey_parts(const pycoll_caller *caller, pycoll_mpi_message message,
+                         pycoll_mpi_parts parts, MPI_Count element_bytes, survey *found) {
+    *found = (survey){.element_bytes = (size_t)element_bytes, .even = true};
+    if (element_bytes < 0)
+        return false;
+    if (!parts.counts.numbers) {
+        found->largest_count = message.count;
+        return message.count >= 0 &&
+               !__builtin_mul_overflow(message.count, element_bytes, &found->own_bytes) &&
+               !__builtin_mul_overflow(found->own_bytes, caller->rank, &found->own_offset) &&
+               !__builtin_mul_overflow(found->own_bytes, caller->size, &found->total_bytes);
+    }
+    for (int rank = 0; rank < caller->size; rank++) {
+        MPI_Count count = count_of(message, parts, rank);
+        size_t offset = found->total_bytes, bytes = 0;
+        if (count < 0 || __builtin_mul_overflow(count, element_bytes, &bytes) ||
+            __builtin_add_overflow(offset, bytes, &found->total_bytes))
+            return false;
+        found->even = found->even && (rank == 0 || count == found->largest_count);
+        found->largest_count = count > found->largest_count ? count : found->largest_count;
+        if (rank == caller->rank) {
+            found->own_offset = offset;
+            found->own_bytes = bytes;
+        }
+    }
+    return true;
+}
+
+static pycoll_status describe_parts(job *work, pycoll_mpi_message message, pycoll_mpi_parts parts,
+                                    const survey *found) {
+    pycoll_call *call = &work->arguments.call;
+    call->count =
+        (size_t)found->largest_count * found->element_bytes / pycoll_dtype_bytes(call->dtype);
+    if (found->even)
+        return PYCOLL_OK;
+    int size = work->caller.size;
+    size_t *offsets = work->offsets = calloc((size_t)size + 1, sizeof *offsets);
+    if (!offsets)
+        return pycoll_out_of_memory("the offsets of uneven parts");
+    for (int rank = 0; rank < size; rank++)
+        offsets[rank + 1] =
+            offsets[rank] + (size_t)count_of(message, parts, rank) * found->element_bytes;
+    if (call->collective == PYCOLL_ALLGATHER)
+        work->arguments.out_offsets = offsets;
+    else
+        work->arguments.in_offsets = offsets;
+    return PYCOLL_OK;
+}
+
+/* ---- Reductions, whose type and op MPI requires to be the same on all ranks ---- */
+
+static bool is_reduction(job *work, pycoll_mpi_message recv, MPI_Op op, MPI_Comm comm) {
+    pycoll_call *call = &work->arguments.call;
+    return pycoll_preload_caller(comm, &work->caller) &&
+           pycoll_reduction_from_mpi(recv.type, op, &call->dtype, &call->op);
+}
+
+static bool can_receive(const void *send, const void *recv) {
+    return send && recv && send != recv && recv != MPI_IN_PLACE;
+}
+
+static int reduce_whole(job *work, const void *send, pycoll_mpi_message recv, bool receives) {
+    pycoll_call *call = &work->arguments.call;
+    call->count = (size_t)recv.count;
+    if (recv.count < 0 || pycoll_preload_is_short(pycoll_call_bytes(call)) ||
+        !(receives ? can_receive(send, recv.buffer) : send && send != MPI_IN_PLACE))
+        return PYCOLL_NOT_OURS;
+    int code = pycoll_preload_group(&work->caller, pycoll_call_bytes(call));
+    if (code != MPI_SUCCESS)
+        return code;
+    work->arguments.in = send == MPI_IN_PLACE ? recv.buffer : send;
+    work->arguments.out = receives ? recv.buffer : NULL;
+    return finish(work, run(work, PYCOLL_OK));
+}
+
+int pycoll_preload_allreduce(const void *send, pycoll_mpi_message recv, MPI_Op op, MPI_Comm comm) {
+    job work = {.arguments.call.collective = PYCOLL_ALLREDUCE};
+    return is_reduction(&work, recv, op, comm) ? reduce_whole(&work, send, recv, true)
+                                               : PYCOLL_NOT_OURS;
+}
+
+int pycoll_preload_reduce(const void *send, pycoll_mpi_message recv, MPI_Op op, int root,
+                          MPI_Comm comm) {
+    job work = {.arguments.call = {.collective = PYCOLL_REDUCE, .root = root}};
+    if (!is_reduction(&work, recv, op, comm) || root < 0 || root >= work.caller.size)
+        return PYCOLL_NOT_OURS;
+    return reduce_whole(&work, send, recv, root == work.caller.rank);
+}
+
+int pycoll_preload_reduce_scatter(const void *send, pycoll_mpi_message recv, pycoll_mpi_parts parts,
+                                  MPI_Op op, MPI_Comm comm) {
+    job work = {.arguments.call.collective = PYCOLL_REDUCE_SCATTER};
+    survey found;
+    if (!is_reduction(&work, recv, op, comm) ||
+        !survey_parts(&work.caller, recv, parts, pycoll_type_bytes(recv.type), &found) ||
+        pycoll_preload_is_short(found.total_bytes))
+        return PYCOLL_NOT_OURS;
+    bool in_place = send == MPI_IN_PLACE;
+    if (in_place || found.own_bytes > 0 ? !can_receive(send, recv.buffer) : !send)
+        return PYCOLL_NOT_OURS;
+    int code = pycoll_preload_group(&work.caller, found.total_bytes);
+    if (code != MPI_SUCCESS)
+        return code;
+
+    /* In place, the result goes to the front, where others may still be reading their parts; and
+     * nothing else may change, not even this rank's own part. */
+    pycoll_status status = describe_parts(&work, recv, parts, &found);
+    if (status == PYCOLL_OK && in_place && found.own_offset > 0)
+        status = borrow_copy(&work, found.own_bytes);
+    work.arguments.in = in_place ? recv.buffer : send;
+    work.arguments.out = work.copy ? work.copy : recv.buffer;
+    status = run(&work, status);
+    if (status == PYCOLL_OK && work.copy)
+        memcpy(recv.buffer, work.copy, found.own_bytes);
+    return finish(&work, status);
+}
+
+/* ---- Calls that only move data, of which ranks share nothing but the sizes ---- */
+
+int pycoll_preload_broadcast(pycoll_mpi_message message, int root, MPI_Comm comm) {
+    job work = {.arguments.call = {PYCOLL_BROADCAST, PYCOLL_UINT8, .root = root}};
+    if (!pycoll_preload_caller(comm, &work.caller) || root < 0 || root >= work.caller.size)
+        return PYCOLL_NOT_OURS;
+    MPI_Count packed_bytes = pycoll_packed_bytes(message.count, pycoll_type_bytes(message.type));
+    size_t bytes = work.arguments.call.count = (size_t)packed_bytes;
+    if (packed_bytes < 0 || pycoll_preload_is_short(bytes) || !pycoll_message_is_valid(message))
+        return PYCOLL_NOT_OURS;
+    int code = pycoll_preload_group(&work.caller, bytes);
+    if (code != MPI_SUCCESS)
+        return code;
+
+    bool sends = root == work.caller.rank;
+    pycoll_status status =
+        pycoll_type_is_plain(message.type) ? PYCOLL_OK : borrow_copy(&work, bytes);
+    if (work.copy && sends)
+        status = pycoll_pack(message, work.copy, bytes);
+    work.arguments.out = work.copy ? work.copy : message.buffer;
+    status = run(&work, status);
+    if (status == PYCOLL_OK && work.copy && !sends)
+        status = pycoll_unpack(work.copy, bytes, message);
+    return finish(&work, status);
+}
+
+static pycoll_mpi_message part_of(pycoll_mpi_message whole, pycoll_mpi_parts parts, int rank) {
+    MPI_Count displacement = parts.displacements.numbers
+                                 ? pycoll_mpi_array_at(parts.displacements, rank)
+                                 : rank * whole.count;
+    return pycoll_message_part(whole, displacement, count_of(whole, parts, rank));
+}
+
+/* Where the parts lie as bare bytes, one after another, or NULL if they do not. */
+static char *plain_array(pycoll_mpi_message whole, pycoll_mpi_parts parts, int ranks) {
+    if (!pycoll_type_is_plain(whole.type))
+        return NULL;
+    if (!parts.displacements.numbers)
+        return whole.buffer;
+    char *first = NULL;
+    MPI_Count next = 0;
+    for (int rank = 0; rank < ranks; rank++) {
+        MPI_Count count = count_of(whole, parts, rank);
+        MPI_Count displacement = pycoll_mpi_array_at(parts.displacements, rank);
+        if (count == 0)
+            continue;
+        if (first && displacement != next)
+            return NULL;
+        first = first ? first : part_of(whole, parts, rank).buffer;
+        next = displacement + count;
+    }
+    return first;
+}
+
+/* MPI does not always notice that a rank sends more or less than the others receive, and they are
+ * already on their way here. If all ranks err, they meet in this barrier and MPI has its say. */
+static int send_size_is_wrong(job *work, MPI_Count sent_bytes, size_t expected_bytes) {
+    work->arguments.call = (pycoll_call){.collective = PYCOLL_BARRIER};
+    pycoll_status status = run(work, PYCOLL_OK);
+    if (status == PYCOLL_OK)
+        return PYCOLL_NOT_OURS;
+    return finish(work, pycoll_fail(status,
+                                    "rank %d gives %lld bytes to an allgather that takes %zu from "
+                                    "it. Make its send count and type match the receiving ones.",
+                                    work->caller.rank, (long long)sent_bytes, expected_bytes));
+}
+
+static int gather_parts(job *work, pycoll_mpi_message send, pycoll_mpi_message recv,
+                        pycoll_mpi_parts parts, const survey *found) {
+    char *all = plain_array(recv, parts, work->caller.size);
+    pycoll_status status = describe_parts(work, recv, parts, found);
+    if (status == PYCOLL_OK && !all) {
+        status = borrow_copy(work, found->total_bytes);
+        all = work->copy;
+    }
+    bool in_place = send.buffer == MPI_IN_PLACE;
+    if (in_place)
+        send = part_of(recv, parts, work->caller.rank);
+    work->arguments.in = send.buffer;
+    work->arguments.out = all;
+    if (status == PYCOLL_OK && (found->own_bytes == 0 || !pycoll_type_is_plain(send.type))) {
+        work->arguments.in = all + found->own_offset;
+        status = pycoll_pack(send, all + found->own_offset, found->own_bytes);
     }
 
-REPLACE_COLLECTIVES(, int)
-#if MPI_VERSION >= 4
-REPLACE_COLLECTIVES(_c, MPI_Count)
-#endif
+    status = run(work, status);
+    for (int rank = 0; rank < work->caller.size && work->copy && status == PYCOLL_OK; rank++) {
+        pycoll_mpi_message part = part_of(recv, parts, rank);
+        size_t bytes = (size_t)part.count * found->element_bytes;
+        if (!in_place || rank != work->caller.rank)
+            status = pycoll_unpack(all, bytes, part);
+        all += bytes;
+    }
+    return finish(work, status);
+}
+
+int pycoll_preload_allgather(pycoll_mpi_message send, pycoll_mpi_message recv,
+                             pycoll_mpi_parts parts, MPI_Comm comm) {
+    job work = {.arguments.call = {PYCOLL_ALLGATHER, PYCOLL_UINT8}};
+    survey found;
+    if (!pycoll_preload_caller(comm, &work.caller) ||
+        !survey_parts(&work.caller, recv, parts, pycoll_type_bytes(recv.type), &found) ||
+        pycoll_preload_is_short(found.total_bytes) ||
+        pycoll_packed_bytes(found.largest_count, (MPI_Count)found.element_bytes) < 0 ||
+        !pycoll_message_is_valid((pycoll_mpi_message){recv.buffer, found.largest_count, recv.type}))
+        return PYCOLL_NOT_OURS;
+    MPI_Count sent_bytes = (MPI_Count)found.own_bytes;
+    if (send.buffer != MPI_IN_PLACE) {
+        /* Some MPI libraries let the type of an empty message be anything. */
+        sent_bytes = send.count ? pycoll_packed_bytes(send.count, pycoll_type_bytes(send.type)) : 0;
+        if (sent_bytes < 0 || (sent_bytes > 0 && !pycoll_message_is_valid(send)))
+            return PYCOLL_NOT_OURS;
+    }
+    int code = pycoll_preload_group(&work.caller, found.total_bytes);
+    if (code != MPI_SUCCESS)
+        return code;
+    return (size_t)sent_bytes == found.own_bytes
+               ? gather_parts(&work, send, recv, parts, &found)
+               : send_size_is_wrong(&work, sent_bytes, found.own_bytes);
+}

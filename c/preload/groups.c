@@ -1,152 +1,186 @@
 #include "preload/groups.h"
 
+#include "preload/world.h"
 #include "support/report.h"
 
-#include <errno.h>
 #include <math.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdint.h>
 #include <stdlib.h>
-#include <string.h>
 
-enum { DEFAULT_MIN_BYTES = 64 << 10 };
-
+/* What we keep for a communicator, as an attribute. All but the pointer is equal on its ranks. */
 typedef struct {
-    uint64_t min_bytes;  /* the same on all ranks */
-    pycoll_group *group; /* NULL until a call is large enough */
-} attribute;
+    bool agreed; /* on the policy */
+    pycoll_policy policy;
+    bool left_to_mpi;    /* for good */
+    uint64_t wanted;     /* the calls so far that found no group */
+    pycoll_group *group; /* NULL until a call is long enough */
+} record;
 
-static pthread_once_t started = PTHREAD_ONCE_INIT;
-static int keyval = MPI_KEYVAL_INVALID;
-static atomic_bool finalized;
+/* A communicator that this thread is freeing. Its delete callbacks may still make collectives on
+ * it, and by then its attributes can be neither read nor set. */
+typedef struct farewell {
+    MPI_Comm comm;
+    record record;
+    struct farewell *outer;
+} farewell;
 
-static int on_comm_free(MPI_Comm comm, int key, void *value, void *extra) {
-    (void)comm, (void)key, (void)extra;
-    attribute *state = value;
-    pycoll_group_free(state->group);
-    free(state);
+static _Thread_local farewell *freeing;
+static pthread_once_t has_key = PTHREAD_ONCE_INIT;
+static int key = MPI_KEYVAL_INVALID;
+
+static int on_delete(MPI_Comm comm, int own_key, void *value, void *extra) {
+    (void)comm, (void)own_key, (void)extra;
+    record *kept = value;
+    if (pycoll_preload_world())
+        pycoll_group_free(kept->group);
+    free(kept);
     return MPI_SUCCESS;
 }
 
-/* MPI_Finalize begins by deleting the attributes of MPI_COMM_SELF, in whichever language it is
- * called. Some Fortran bindings would bypass a replacement of the function itself. */
-static int on_finalize(MPI_Comm comm, int key, void *value, void *extra) {
-    (void)comm, (void)key, (void)value, (void)extra;
-    finalized = true;
-    pycoll_finalize();
-    return MPI_SUCCESS;
+static void make_key(void) {
+    PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key, NULL);
 }
 
-static void start(void) {
-    int self_keyval = MPI_KEYVAL_INVALID;
-    PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_comm_free, &keyval, NULL);
-    PMPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_finalize, &self_keyval, NULL);
-    PMPI_Comm_set_attr(MPI_COMM_SELF, self_keyval, NULL);
+static record *find_record(MPI_Comm comm) {
+    for (farewell *each = freeing; each; each = each->outer)
+        if (each->comm == comm)
+            return &each->record;
+    record *kept = NULL;
+    int found = 0;
+    pthread_once(&has_key, make_key);
+    PMPI_Comm_get_attr(comm, key, (void *)&kept, &found);
+    return found ? kept : NULL;
 }
 
-/* Read "1048576", "4k" or "64MiB". */
-static bool parse_bytes(const char *text, uint64_t *bytes) {
-    static const char *const units[] = {"", "b", "k", "kib", "m", "mib", "g", "gib"};
-    char *unit = NULL;
-    errno = 0;
-    long long number = strtoll(text, &unit, 10);
-    if (unit == text || number < 0 || errno)
+/* NULL if out of memory. */
+static record *attach(MPI_Comm comm, record value) {
+    record *kept = malloc(sizeof *kept);
+    if (!kept || PMPI_Comm_set_attr(comm, key, kept) != MPI_SUCCESS) {
+        free(kept);
+        return NULL;
+    }
+    *kept = value;
+    return kept;
+}
+
+int pycoll_preload_free(MPI_Comm *comm, int (*release)(MPI_Comm *)) {
+    if (!pycoll_preload_world() || !comm || *comm == MPI_COMM_NULL)
+        return release(comm);
+    farewell last = {.comm = *comm, .outer = freeing};
+    record *kept = find_record(*comm);
+    if (kept) {
+        last.record = *kept;
+        kept->group = NULL;
+        PMPI_Comm_delete_attr(*comm, key);
+    }
+    freeing = &last;
+    int code = release(comm);
+    freeing = last.outer;
+    /* A callback that fails keeps the communicator alive. */
+    if (code == MPI_SUCCESS || !last.record.agreed || !attach(last.comm, last.record))
+        pycoll_group_free(last.record.group);
+    return code;
+}
+
+bool pycoll_preload_caller(MPI_Comm comm, pycoll_caller *caller) {
+    int inter = 0;
+    *caller = (pycoll_caller){.comm = comm};
+    if (!pycoll_preload_world() || comm == MPI_COMM_NULL ||
+        PMPI_Comm_test_inter(comm, &inter) != MPI_SUCCESS || inter)
         return false;
-    unit += strspn(unit, " ");
-    for (unsigned i = 0; i < sizeof units / sizeof units[0]; i++) {
-        unsigned shift = i / 2 * 10;
-        if (strcasecmp(unit, units[i]) == 0 && number <= INT64_MAX >> shift) {
-            *bytes = (uint64_t)number << shift;
-            return true;
-        }
-    }
-    return false;
+    PMPI_Comm_rank(comm, &caller->rank);
+    PMPI_Comm_size(comm, &caller->size);
+    return caller->size > 1;
 }
 
-/* A variable may not reach every rank, and ranks that decided differently would hang. */
-static pycoll_status agree_on_min_bytes(MPI_Comm comm, uint64_t *min_bytes) {
-    const char *text = getenv("PYCOLL_PRELOAD_MIN_BYTES");
-    uint64_t mine = DEFAULT_MIN_BYTES;
-    bool readable = !text || !*text || parse_bytes(text, &mine);
-    int64_t proposal = readable ? (int64_t)mine : -1;
-    int64_t bounds[2] = {proposal, -proposal};
-    if (PMPI_Allreduce(MPI_IN_PLACE, bounds, 2, MPI_INT64_T, MPI_MAX, comm) != MPI_SUCCESS)
-        return pycoll_fail(PYCOLL_ERR_MPI, "MPI_Allreduce failed while ranks compared settings.");
-    if (!readable)
-        return pycoll_fail(
-            PYCOLL_ERR_ARGUMENT,
-            "PYCOLL_PRELOAD_MIN_BYTES is \"%s\". Write a size such as 0, 4k or 1MiB.", text);
-    if (-bounds[1] < 0)
-        return pycoll_fail(
-            PYCOLL_ERR_PEER,
-            "PYCOLL_PRELOAD_MIN_BYTES is not a size on another rank, which says so.");
-    *min_bytes = (uint64_t)bounds[0];
-    return PYCOLL_OK;
+bool pycoll_preload_is_short(size_t bytes) {
+    return bytes == 0 || bytes < pycoll_preload_world()->policy.min_bytes;
 }
 
-static pycoll_status attach(MPI_Comm comm, attribute **attached) {
-    uint64_t min_bytes = 0;
-    pycoll_status status = agree_on_min_bytes(comm, &min_bytes);
-    if (status != PYCOLL_OK)
-        return status;
-    attribute *state = calloc(1, sizeof *state);
-    if (!state)
-        return pycoll_out_of_memory("a communicator's attribute");
-    state->min_bytes = min_bytes;
-    if (PMPI_Comm_set_attr(comm, keyval, state) != MPI_SUCCESS) {
-        free(state);
-        return pycoll_fail(PYCOLL_ERR_MPI, "MPI_Comm_set_attr failed.");
-    }
-    *attached = state;
-    return PYCOLL_OK;
-}
-
-static pycoll_status make_group(MPI_Comm comm, pycoll_group **group) {
-    /* MPI lets a rank arrive as late as it likes, so only the user may set a limit. */
-    const char *timeout = getenv("PYCOLL_TIMEOUT");
+static pycoll_status build_group(MPI_Comm comm, pycoll_wire *wire, pycoll_group **group) {
     char name[MPI_MAX_OBJECT_NAME];
     int length = 0;
     PMPI_Comm_get_name(comm, name, &length);
-    pycoll_options options = {.name = length > 0 ? name : NULL,
-                              .timeout_s = timeout && *timeout ? 0 : INFINITY};
-    return pycoll_group_create((const void *)&comm, &options, group);
+    /* MPI lets a rank arrive as late as it likes, so only the user may set a limit. */
+    pycoll_blueprint blueprint = {
+        .options = {.name = length > 0 ? name : NULL,
+                    .timeout_s = pycoll_preload_variable("PYCOLL_TIMEOUT") ? 0 : INFINITY}};
+    return pycoll_group_build_on(NULL, wire, &blueprint, group);
 }
 
-int pycoll_preload_ranks(MPI_Comm comm) {
-    int initialized = 0, over = 0, inter = 0, ranks = 0;
-    if (finalized || comm == MPI_COMM_NULL)
-        return 0;
-    /* A program that uses only sessions has no MPI_COMM_WORLD for a topology to describe. */
-    PMPI_Initialized(&initialized);
-    PMPI_Finalized(&over);
-    if (!initialized || over || PMPI_Comm_test_inter(comm, &inter) != MPI_SUCCESS || inter)
-        return 0;
-    PMPI_Comm_size(comm, &ranks);
-    return ranks > 1 ? ranks : 0;
-}
-
-pycoll_status pycoll_preload_group(MPI_Comm comm, size_t bytes, pycoll_group **group) {
-    attribute *state = NULL;
-    int found = 0;
-    *group = NULL;
-    pthread_once(&started, start);
-    PMPI_Comm_get_attr(comm, keyval, (void *)&state, &found);
-    pycoll_status status = found ? PYCOLL_OK : attach(comm, &state);
-    if (status != PYCOLL_OK || bytes < state->min_bytes)
+/* Either all ranks get a group, or none does. A failure is that of the agreement itself. */
+static pycoll_status make_group(const pycoll_caller *caller, const int *members, record *kept) {
+    static atomic_bool warned;
+    pycoll_wire *wire = NULL;
+    pycoll_status status = pycoll_preload_wire(caller->comm, members, &wire);
+    if (!wire)
         return status;
-    if (!state->group)
-        status = make_group(comm, &state->group);
-    *group = state->group;
+    pycoll_status made = build_group(caller->comm, wire, &kept->group);
+
+    /* The first rank that has failed speaks for all; one that knows the cause, if there is any. */
+    int64_t claim = made == PYCOLL_OK ? 0 : caller->size - caller->rank;
+    claim += made == PYCOLL_OK || made == PYCOLL_ERR_PEER ? 0 : caller->size;
+    int64_t strongest = claim;
+    status = pycoll_preload_agree(caller->comm, &strongest, 1, MPI_MAX);
+    if (status == PYCOLL_OK && strongest == 0)
+        return PYCOLL_OK;
+    if (status == PYCOLL_OK && claim == strongest && !atomic_exchange(&warned, true))
+        pycoll_log("leaving a communicator's collectives to MPI: %s", pycoll_last_error());
+    pycoll_group_free(made == PYCOLL_OK ? kept->group : NULL);
+    kept->group = NULL;
+    kept->left_to_mpi = true;
     return status;
 }
 
-int pycoll_preload_result(MPI_Comm comm, pycoll_status status) {
+/* The part of finding a group that takes the other ranks. */
+static pycoll_status negotiate(const pycoll_caller *caller, size_t bytes, record *kept) {
+    int *members = malloc((size_t)caller->size * sizeof *members);
+    if (!members)
+        return pycoll_out_of_memory("a communicator's ranks");
+    pycoll_status status = PYCOLL_OK;
+    kept->left_to_mpi = !pycoll_preload_members(caller->comm, caller->size, members);
+    if (!kept->left_to_mpi && !kept->agreed) {
+        status = pycoll_preload_agree_on_policy(caller->comm, &kept->policy);
+        kept->agreed = status == PYCOLL_OK;
+    }
+    if (!kept->left_to_mpi && kept->agreed && bytes >= kept->policy.min_bytes)
+        status = make_group(caller, members, kept);
+    free(members);
+    return status;
+}
+
+int pycoll_preload_group(pycoll_caller *caller, size_t bytes) {
+    record *kept = find_record(caller->comm);
+    if (!kept)
+        kept = attach(caller->comm, (record){0});
+    if (!kept)
+        return pycoll_preload_result(caller, pycoll_out_of_memory("a communicator's attribute"));
+    if (kept->left_to_mpi || bytes < kept->policy.min_bytes)
+        return PYCOLL_NOT_OURS;
+
+    /* While all contexts are taken, only the calls numbered 1, 2, 4, 8 and so on ask again. */
+    if (!kept->group) {
+        kept->wanted++;
+        if (!kept->agreed || (kept->wanted & (kept->wanted - 1)) == 0) {
+            pycoll_status status = negotiate(caller, bytes, kept);
+            if (status != PYCOLL_OK)
+                return pycoll_preload_result(caller, status);
+        }
+    }
+    caller->group = kept->group;
+    return kept->group ? MPI_SUCCESS : PYCOLL_NOT_OURS;
+}
+
+int pycoll_preload_result(const pycoll_caller *caller, pycoll_status status) {
     if (status == PYCOLL_OK)
         return MPI_SUCCESS;
     /* A code has no room for the cause, and the default handler is about to abort. */
     pycoll_log("%s", pycoll_last_error());
+    /* All ranks see a mismatch in the same call, so a program that goes on can do so with MPI. */
+    if (status == PYCOLL_ERR_MISMATCH && caller->group)
+        find_record(caller->comm)->left_to_mpi = true;
     int code = status == PYCOLL_ERR_MEMORY ? MPI_ERR_NO_MEM : MPI_ERR_OTHER;
-    PMPI_Comm_call_errhandler(comm, code);
+    PMPI_Comm_call_errhandler(caller->comm, code);
     return code;
 }

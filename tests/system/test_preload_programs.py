@@ -70,7 +70,7 @@ def test_a_program_gets_right_results_over_neighbour_links(site, language, tmp_p
     result = site.run(ranks, site.compile(language), **env)
 
     assert result.returncode == 0, result.output
-    assert calls_carried(result.stderr, "MPI_COMM_WORLD") == 8
+    assert calls_carried(result.stderr, "MPI_COMM_WORLD") == 15
     if counted:
         data = {pair for pair, size in bytes_sent(tmp_path).items() if size > 16 << 10}
         assert data <= tofu_unit_links()
@@ -81,12 +81,20 @@ def test_a_program_gets_right_results_within_a_node(site):
     result = site.run(3, site.compile("C"))
 
     assert result.returncode == 0, result.output
-    assert calls_carried(result.stderr, "MPI_COMM_WORLD") == 8
+    assert calls_carried(result.stderr, "MPI_COMM_WORLD") == 15
 
 
 def test_the_default_error_handler_ends_the_job(site):
-    result = site.run(2, site.compile("C"), PYCOLL_TOPOLOGY="5x5")
+    result = site.run(2, site.compile("C"), PYCOLL_PRELOAD_MIN_BYTES="plenty")
 
     assert result.returncode != 0
-    assert "5x5" in result.stderr
+    assert "plenty" in result.stderr
     assert "element" not in result.stdout
+
+
+def test_a_topology_that_does_not_fit_leaves_the_calls_to_mpi(site):
+    result = site.run(2, site.compile("C"), PYCOLL_TOPOLOGY="5x5")
+
+    assert result.returncode == 0, result.output
+    assert result.stderr.count("collectives to MPI") == 1
+    assert "5x5" in result.stderr

@@ -221,11 +221,11 @@ pycoll_status pycoll_mpi_ready(void) {
     int running, level, has_bound, *tag_ub;
     if (pycoll_mpi)
         return PYCOLL_OK;
-    if (MPI_Initialized(&running) != MPI_SUCCESS || !running)
+    if (CALL(Initialized)(&running) != MPI_SUCCESS || !running)
         return pycoll_fail(PYCOLL_ERR_MPI, "MPI is not running. Call MPI_Init first.");
 
-    MPI_Query_thread(&level);
-    MPI_Comm_get_attr(MPI_COMM_WORLD, MPI_TAG_UB, (void *)&tag_ub, &has_bound);
+    CALL(Query_thread)(&level);
+    CALL(Comm_get_attr)(MPI_COMM_WORLD, MPI_TAG_UB, (void *)&tag_ub, &has_bound);
     pycoll_abi = (pycoll_mpi_abi){
         .handle_bytes = sizeof(MPI_Comm),
         .status_bytes = sizeof(MPI_Status),
