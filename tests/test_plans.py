@@ -14,7 +14,7 @@ from pycoll._tools.plan.symbolic import PlanError
 from pycoll._tools.plan.verify import verify
 
 ROUTED = ["allreduce", "reduce_scatter", "allgather", "broadcast", "reduce"]
-NEIGHBOUR_ONLY = ("ring", "torus", "tree", "forest")
+NEIGHBOUR_ONLY = ("ring", "torus", "tree", "forest", "forest (parts)")
 KINDS = [
     ("float32", "sum"),
     ("bfloat16", "sum"),

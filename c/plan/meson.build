@@ -6,6 +6,7 @@ core_sources += files(
     'cut.c',
     'direct.c',
     'forest.c',
+    'forest_parts.c',
     'limits.c',
     'machine.c',
     'mpi.c',

@@ -42,6 +42,7 @@ typedef enum {
     PYCOLL_BY_TORUS,
     PYCOLL_BY_TREE,
     PYCOLL_BY_FOREST,
+    PYCOLL_BY_FOREST_PARTS,
     PYCOLL_BY_SWING_BANDWIDTH,
     PYCOLL_BY_SWING_LATENCY,
     PYCOLL_BY_NODE,         /* one node: each rank finishes a part */
@@ -255,8 +256,10 @@ struct pycoll_phase {
         } tree;
         struct {
             const pycoll_ordered_tree *tree;
-            int parent;
-        } gather;
+            int parent, depth, children;
+            size_t chunks, first;
+            size_t end[PYCOLL_MAX_CHILDREN + 1]; /* of the kept range, then of each subtree's */
+        } forest;
         size_t pieces;
     } as;
 };

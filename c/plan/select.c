@@ -6,6 +6,7 @@ static const pycoll_method_entry *const table[PYCOLL_METHODS] = {
     [PYCOLL_BY_TORUS] = &pycoll_by_torus,
     [PYCOLL_BY_TREE] = &pycoll_by_tree,
     [PYCOLL_BY_FOREST] = &pycoll_by_forest,
+    [PYCOLL_BY_FOREST_PARTS] = &pycoll_by_forest_parts,
     [PYCOLL_BY_SWING_BANDWIDTH] = &pycoll_by_swing_bandwidth,
     [PYCOLL_BY_SWING_LATENCY] = &pycoll_by_swing_latency,
     [PYCOLL_BY_NODE] = &pycoll_by_node,
