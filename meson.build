@@ -74,3 +74,4 @@ else
 endif
 
 subdir('tests/c')
+subdir('benchmarks')
