@@ -7,7 +7,7 @@ DeepSpeed off. All ranks would then train on the same samples and write the same
 from __future__ import annotations
 
 import functools
-import sys
+from types import ModuleType
 from typing import Any
 
 from pycoll.integrations._imports import after_import
@@ -19,10 +19,9 @@ def show_ranks_to_accelerate() -> None:
     after_import("accelerate.state", _fall_back_on_cpu_ranks)
 
 
-def _fall_back_on_cpu_ranks() -> None:
+def _fall_back_on_cpu_ranks(state: ModuleType) -> None:
     import torch.distributed as dist
 
-    state = sys.modules["accelerate.state"]
     prepare_backend = state.PartialState._prepare_backend
 
     @functools.wraps(prepare_backend)

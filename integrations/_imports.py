@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import importlib.abc
-import importlib.machinery
+import contextlib
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any, cast
+from typing import Any
+
+_Hook = Callable[[], contextlib.AbstractContextManager[None]]
+
+_hooks: dict[str, list[_Hook]] = {}
 
 
 class _Loader:
     """Stands in for a module's loader until the module runs."""
 
-    def __init__(self, loader: Any, action: Callable[[], None]) -> None:
+    def __init__(self, loader: Any) -> None:
         self._loader = loader
-        self._action = action
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
@@ -23,35 +26,60 @@ class _Loader:
     def exec_module(self, module: ModuleType) -> None:
         assert module.__spec__ is not None
         module.__loader__ = module.__spec__.loader = self._loader
-        self._loader.exec_module(module)
-        parent, _, child = module.__name__.rpartition(".")
-        if parent:  # Python would do this next, but the action may already need it
-            setattr(sys.modules[parent], child, module)
-        self._action()
+        name = module.__spec__.name
+        with contextlib.ExitStack() as stack:
+            for hook in _hooks.get(name, ()):
+                stack.enter_context(hook())
+            self._loader.exec_module(module)
+            parent, _, child = name.rpartition(".")
+            if parent:  # Python would do this next, but a hook may already need it
+                setattr(sys.modules[parent], child, module)
 
 
-class _Finder(importlib.abc.MetaPathFinder):
-    def __init__(self, name: str, action: Callable[[], None]) -> None:
-        self._name = name
-        self._action = action
+class _Finder:
+    """One for all hooks, because every import in the process asks it."""
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> importlib.machinery.ModuleSpec | None:
-        if name != self._name:
+    ) -> ModuleSpec | None:
+        if name not in _hooks:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            spec = finder.find_spec(name, path, target)
+            spec: Any = finder.find_spec(name, path, target)
             if spec is not None:
                 if spec.loader is not None:
-                    spec.loader = cast(Any, _Loader(spec.loader, self._action))
-                return spec
+                    spec.loader = _Loader(spec.loader)
+                return spec  # type: ignore[no-any-return]
         return None
 
 
-def after_import(name: str, action: Callable[[], None]) -> None:
-    """Call `action` as soon as the module `name` has been imported; at once if it already is."""
-    if name in sys.modules:
+def around_import(name: str, hook: _Hook) -> None:
+    """If the module `name` is imported from now on, run its code inside `hook()`."""
+    if not _hooks:
+        sys.meta_path.insert(0, _Finder())
+    _hooks.setdefault(name, []).append(hook)
+
+
+def before_import(name: str, action: Callable[[], None]) -> None:
+    """Call `action` just before the module `name` runs, if it has not yet."""
+
+    @contextlib.contextmanager
+    def hook() -> Iterator[None]:
         action()
+        yield
+
+    around_import(name, hook)
+
+
+def after_import(name: str, action: Callable[[ModuleType], None]) -> None:
+    """Give `action` the module `name` as soon as it has been imported; at once if it already is."""
+
+    @contextlib.contextmanager
+    def hook() -> Iterator[None]:
+        yield
+        action(sys.modules[name])
+
+    if name in sys.modules:
+        action(sys.modules[name])
     else:
-        sys.meta_path.insert(0, _Finder(name, action))
+        around_import(name, hook)

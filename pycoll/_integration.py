@@ -29,6 +29,7 @@ __all__ = [
     "predict_seconds",
     "reject",
     "save_figure",
+    "set_timeout",
     "start_mpi",
     "write_atomically",
 ]
@@ -37,6 +38,11 @@ __all__ = [
 def reject(group: Group, error: Exception) -> None:
     """Tell the other ranks that `error` keeps this one from making its next call."""
     group._reject(error)
+
+
+def set_timeout(group: Group, timeout_s: float) -> None:
+    """Change how long this rank's calls may make no progress."""
+    group._set_timeout(timeout_s)
 
 
 def predict_seconds(group: Group, nbytes: int, dtype: DTypeLike) -> float:

@@ -6,6 +6,7 @@ import dataclasses
 import functools
 import inspect
 import itertools
+import os
 from datetime import timedelta
 from typing import Any, NamedTuple
 from urllib.parse import parse_qs, urlparse
@@ -16,8 +17,9 @@ from torch.distributed.constants import default_pg_timeout
 
 import pycoll
 from pycoll.integrations.torch import _world
+from pycoll.integrations.torch._gloo_only import extend_to_pycoll
+from pycoll.integrations.torch._patching import BACKEND, Arguments, replace
 from pycoll.integrations.torch._process_group import ProcessGroup
-from pycoll.integrations.torch._register import BACKEND, Arguments, replace
 from pycoll.integrations.torch._settings import Settings
 
 
@@ -94,6 +96,7 @@ def rendezvous(arguments: Arguments) -> None:
 
 def create_process_group(request: Any, pg_options: object) -> ProcessGroup:
     """Called by torch on the members of a new group only."""
+    extend_to_pycoll()
     settings = _settings(pg_options, request.timeout)
     ranks = list(request.global_ranks_in_group)
     if not ranks:
@@ -122,7 +125,10 @@ def _create_default(settings: Settings, rank: int, size: int) -> ProcessGroup:
 
 @functools.cache
 def _replace_store_barrier() -> None:
-    """torch 1.13 ends every `new_group` with a barrier in which all ranks poll one key."""
+    """torch 1.13 ends every `new_group` with a barrier in which all ranks poll one key.
+
+    As in later versions, there is then one only on request.
+    """
     through_store = dist.distributed_c10d._store_based_barrier
     signature = inspect.signature(through_store)
 
@@ -130,10 +136,10 @@ def _replace_store_barrier() -> None:
     def barrier(*args: Any, **kwargs: Any) -> None:
         world = _world.join(Settings())
         count = signature.bind(*args, **kwargs).arguments.get("rendezvous_count", world.size)
-        if isinstance(dist.group.WORLD, ProcessGroup) and count == world.size:
-            pycoll.barrier(world.meeting_group)
-        else:
+        if not isinstance(dist.group.WORLD, ProcessGroup) or count != world.size:
             through_store(*args, **kwargs)
+        elif os.environ.get("TORCH_DIST_INIT_BARRIER") == "1":
+            pycoll.barrier(world.meeting_group)
 
     replace("_store_based_barrier", barrier)
 

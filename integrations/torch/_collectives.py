@@ -33,13 +33,13 @@ _OPS = {
     "BOR": "bor",
     "BXOR": "bxor",
 }
-_OPS_BY_NUMBER = {int(getattr(ReduceOp.RedOpType, name)): op for name, op in _OPS.items()}
+OPS_BY_NUMBER = {int(getattr(ReduceOp.RedOpType, name)): op for name, op in _OPS.items()}
 
 
 def op_name(reduce_op: Any) -> str:
     kind = getattr(reduce_op, "op", reduce_op)
     try:
-        return _OPS_BY_NUMBER[int(kind)]
+        return OPS_BY_NUMBER[int(kind)]
     except KeyError:
         raise ValueError(f"pycoll has no {kind}. Use one of {', '.join(_OPS)}.") from None
 
@@ -52,6 +52,7 @@ def user_tag(tag: int) -> int:
 
 
 def allreduce(work: Work, tensors: list[Tensor], op: str) -> list[Tensor]:
+    work.expect_calls(len(tensors))
     for tensor in tensors:
         if tensor.is_sparse:
             _allreduce_sparse(work.group, tensor, op)
@@ -71,6 +72,7 @@ def broadcast(work: Work, tensor: Tensor, root: int) -> list[Tensor]:
 
 
 def allgather(work: Work, outputs: list[Tensor], inputs: list[Tensor]) -> list[Tensor]:
+    work.expect_calls(len(inputs))
     for output, tensor in zip(outputs, inputs):
         work.run("allgather", _moved(tensor).reshape(-1), out=_moved(output))
     return outputs
@@ -79,6 +81,7 @@ def allgather(work: Work, outputs: list[Tensor], inputs: list[Tensor]) -> list[T
 def reduce_scatter(
     work: Work, outputs: list[Tensor], inputs: list[Tensor], op: str
 ) -> list[Tensor]:
+    work.expect_calls(len(inputs))
     for output, tensor in zip(outputs, inputs):
         work.run("reduce_scatter", as_array(tensor).reshape(-1), op=op, out=as_array(output))
     return outputs
@@ -97,6 +100,12 @@ def alltoall(
     return [output]
 
 
+def gather_single(work: Work, output: Tensor, tensor: Tensor, root: int) -> list[Tensor]:
+    whole = _moved(output) if work.group.rank == root else None
+    work.run("gather", _moved(tensor).reshape(-1), root=root, out=whole)
+    return [output]
+
+
 def allgather_list(work: Work, outputs: list[Tensor], tensor: Tensor) -> list[Tensor]:
     """The tensors may differ in size from rank to rank."""
     own = _moved(tensor)
@@ -106,7 +115,7 @@ def allgather_list(work: Work, outputs: list[Tensor], tensor: Tensor) -> list[Te
     else:
         parts[work.group.rank][...] = own.reshape(parts[work.group.rank].shape)
         for root, part in enumerate(parts):
-            work.run("broadcast", part, root=root)
+            work.start("broadcast", part, root=root)
     return outputs
 
 
@@ -119,9 +128,9 @@ def reduce_scatter_list(work: Work, output: Tensor, inputs: list[Tensor], op: st
     else:
         for root, part in enumerate(parts):
             if root == work.group.rank:
-                work.run("reduce", part.reshape(own.shape), op=op, root=root, out=own)
+                work.start("reduce", part.reshape(own.shape), op=op, root=root, out=own)
             else:
-                work.run("reduce", part, op=op, root=root)
+                work.start("reduce", part, op=op, root=root)
     return [output]
 
 

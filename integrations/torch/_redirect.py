@@ -5,18 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from datetime import timedelta
-from typing import Any
 
 import torch.distributed as dist
 
-from pycoll.integrations.torch._register import (
-    BACKEND,
-    Arguments,
-    intercept,
-    names_pycoll,
-    replace,
-)
+from pycoll.integrations.torch._gloo_only import extend_to_pycoll
+from pycoll.integrations.torch._patching import BACKEND, Arguments, intercept
 
 _REPLACED = {"gloo", "mpi", "nccl"}
 
@@ -26,21 +19,7 @@ def redirect() -> None:
     """From now on, groups that name gloo, mpi, nccl or no backend at all run on pycoll."""
     intercept("init_process_group", _redirect_default_group)
     intercept("_new_process_group_helper", _redirect_subgroup)  # every kind of sub-group ends here
-    gloo_only = dist.monitored_barrier
-
-    @functools.wraps(gloo_only)
-    def monitored_barrier(
-        group: Any = None, timeout: timedelta | float | None = None, wait_all_ranks: bool = False
-    ) -> None:
-        if group == dist.GroupMember.NON_GROUP_MEMBER or not names_pycoll(dist.get_backend(group)):
-            gloo_only(group, timeout, wait_all_ranks)
-            return
-        if isinstance(timeout, (int, float)):
-            timeout = timedelta(seconds=timeout)
-        process_group: Any = group or dist.group.WORLD
-        process_group.monitored_barrier(timeout, wait_all_ranks)
-
-    replace("monitored_barrier", monitored_barrier)
+    extend_to_pycoll()  # before the script can import them by name
 
 
 @functools.cache

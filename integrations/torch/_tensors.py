@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,10 @@ class _Memory:
         }
 
 
+def is_lazy_view(tensor: torch.Tensor) -> bool:
+    return tensor.is_conj() or tensor.is_neg()
+
+
 def as_array(tensor: torch.Tensor, *, opaque: bool = False) -> Array:
     """A writable view of a dense CPU tensor, with its shape and strides.
 
@@ -53,7 +58,7 @@ def as_array(tensor: torch.Tensor, *, opaque: bool = False) -> Array:
             f"pycoll works on dense CPU tensors, but this one is {tensor.layout} on "
             f"{tensor.device}. Convert it with .cpu() or .to_dense()."
         )
-    if tensor.is_conj() or tensor.is_neg():
+    if is_lazy_view(tensor):
         raise ValueError(
             "this tensor is a lazily conjugated or negated view. "
             "Pass tensor.resolve_conj().resolve_neg()."
@@ -78,6 +83,40 @@ def as_array(tensor: torch.Tensor, *, opaque: bool = False) -> Array:
 
         array = array.view(ml_dtypes.bfloat16)
     return array
+
+
+def tensors_in(operands: Iterable[object]) -> list[torch.Tensor]:
+    """The tensors among `operands`, and in lists of any depth among them."""
+    tensors = []
+    for operand in operands:
+        if isinstance(operand, torch.Tensor):
+            tensors.append(operand)
+        elif isinstance(operand, list):
+            tensors += tensors_in(operand)
+    return tensors
+
+
+class LazyViews:
+    """Stand-ins for conjugated and negated views, whose memory does not hold their values."""
+
+    def __init__(self, tensors: Iterable[torch.Tensor]) -> None:
+        views = filter(is_lazy_view, tensors)
+        self.pairs = {
+            id(view): (view, view.detach().resolve_conj().resolve_neg()) for view in views
+        }
+
+    def replace(self, operand: Any) -> Any:
+        if isinstance(operand, list):
+            return [self.replace(item) for item in operand]
+        return self.pairs[id(operand)][1] if id(operand) in self.pairs else operand
+
+    def write_back(self, outputs: list[torch.Tensor]) -> None:
+        """Give the views among a call's outputs their values, and their places in the list."""
+        views = {id(stand_in): view for view, stand_in in self.pairs.values()}
+        with torch.inference_mode():
+            for index, output in enumerate(outputs):
+                if id(output) in views:
+                    outputs[index] = views[id(output)].copy_(output)
 
 
 def as_tensor(array: Array) -> torch.Tensor:

@@ -13,7 +13,7 @@ from types import FrameType
 from typing import Any
 
 import torch
-from torch._C._distributed_c10d import Work as TorchWork
+from torch._C import _distributed_c10d as c10d
 from torch.futures import Future
 
 import pycoll
@@ -22,16 +22,21 @@ from pycoll.integrations.torch._polling import poll
 _handover = threading.Lock()  # orders a work's completion against the making of its future
 
 
-class Work(TorchWork):
+class Work(c10d.Work):
     """The pycoll requests behind one torch call. Whichever thread waits, completes them."""
 
-    def __init__(self, group: pycoll.Group, name: str, blocking: bool) -> None:
+    def __init__(
+        self, group: pycoll.Group, name: str, blocking: bool, timeout: timedelta | None = None
+    ) -> None:
+        """`timeout` is for the waits that give none."""
         super().__init__()
         self.group = group
         self.outputs: list[Any] = []
         self.refusal: Exception | None = None  # an error that pycoll has told the other ranks of
         self._name = name
         self._blocking = blocking
+        self._timeout = timeout if timeout and timeout > timedelta(0) else None
+        self._runs_at_once = blocking and self._timeout is None
         self._requests: deque[Any] = deque()
         self._last_request: Any = None
         self._unpack: list[Callable[[], None]] = []
@@ -43,10 +48,14 @@ class Work(TorchWork):
 
     def run(self, operation: str, *args: Any, **options: Any) -> None:
         """Call `pycoll.<operation>` on the group; unless the torch call blocks, only start it."""
-        if self._blocking:
+        if self._runs_at_once:
             self._call(operation, args, options)
         else:
             self.start(operation, *args, **options)
+
+    def expect_calls(self, count: int) -> None:
+        """Several are started together, so that they overlap."""
+        self._runs_at_once &= count == 1
 
     def start(self, operation: str, *args: Any, **options: Any) -> None:
         self._last_request = self._call("i" + operation, args, options)
@@ -117,10 +126,16 @@ class Work(TorchWork):
         """As `pycoll.Request.test`, so that one work can include others."""
         return self.advance() and self.wait()
 
+    def for_cpp(self) -> Any:
+        """A work that stays whole when only C++ holds it."""
+        return c10d._create_work_from_future(self.get_future())  # type: ignore[attr-defined]
+
     # The rest is torch's interface.
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if timeout is None or timeout <= timedelta(0):
+            timeout = self._timeout
+        if timeout is None:
             self.advance(block=True)
         elif not poll(self.advance, timeout.total_seconds()):
             raise pycoll.CollectiveTimeout(
@@ -171,7 +186,7 @@ class Work(TorchWork):
             self.advance(block=True)  # a callback may wait for this future, as PowerSGD's do
         else:
             _watcher.watch(self)
-            if self._name == "allreduce" and _in_outermost_backward():
+            if self._name == "all_reduce" and _in_outermost_backward():
                 # DDP would wait in C++, deaf to Ctrl-C, and reduce our error to a RuntimeError.
                 # Its own callback is queued after this one.
                 torch.autograd.Variable._execution_engine.queue_callback(self.synchronize)

@@ -34,18 +34,18 @@ def test_sparse_mismatch(torch, dist, rank):
         dist.all_reduce(tensor)
 
 
-@pytest.mark.parametrize("flaw", ["device", "freed", "list"])
+@pytest.mark.parametrize("flaw", ["layout", "freed", "list"])
 def test_a_rejected_argument_reaches_the_other_ranks(torch, dist, rank, flaw):
     if flaw == "freed" and torch.__version__ < "2.4":
         pytest.skip("an older torch may print the arguments of a failed call, freed or not")
     tensor, gathered = torch.ones(4), [torch.empty(4) for _ in range(4)]
-    if rank == 1 and flaw == "device":
-        tensor = tensor.to("meta")
+    if rank == 1 and flaw == "layout":
+        tensor = tensor.to_sparse()
     elif rank == 1 and flaw == "freed":
         tensor.storage().resize_(0)
     elif rank == 1:
         gathered.pop()
-    own = {"device": "dense CPU tensors", "freed": "storage was freed", "list": "has 3 tensors"}
+    own = {"layout": "dense CPU tensors", "freed": "storage was freed", "list": "has 3 tensors"}
     error, text = (ValueError, own[flaw]) if rank == 1 else (pycoll.PeerError, "rank 1")
     with pytest.raises(error, match=text):
         dist.all_gather(gathered, tensor)

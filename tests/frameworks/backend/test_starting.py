@@ -151,3 +151,16 @@ def test_the_barrier_after_new_group_leaves_the_store_alone(torch, dist, comm, m
     left = time.monotonic()
     assert left >= max(comm.allgather(entered))
     assert store.num_keys() == keys
+
+
+@on_4_ranks
+def test_new_group_costs_other_ranks_nothing(dist, comm):
+    store = dist.distributed_c10d._get_default_store()
+    keys = store.num_keys()
+    if comm.rank == 3:
+        comm.recv(source=0)  # so rank 0 has not waited for this one
+    for _ in range(3):
+        dist.new_group([0, 1])
+    if comm.rank == 0:
+        comm.send(None, 3)
+    assert store.num_keys() == keys
