@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import base64
 import difflib
 import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Union
 
-from deepspeed.runtime.tensor_parallel.init_utils import load_ds_config
+import hjson
+from deepspeed.runtime.config_utils import dict_raise_error_on_duplicate_keys
 
 Config = Union[dict[str, Any], str, "os.PathLike[str]"]
 
@@ -29,7 +32,7 @@ def find_config(arguments: Mapping[str, Any]) -> Config | None:
 
 def read_settings(config: Config) -> dict[str, Any] | None:
     """Return the "pycoll" block, or None if the config does not ask for pycoll."""
-    entries = load_ds_config(os.fspath(config) if isinstance(config, os.PathLike) else config)
+    entries = _load(os.fspath(config)) if isinstance(config, (str, os.PathLike)) else config
     if not isinstance(entries, Mapping):
         raise ValueError(f"the DeepSpeed config {config!r} must hold a JSON object.")
     if _BLOCK not in entries:
@@ -39,6 +42,21 @@ def read_settings(config: Config) -> dict[str, Any] | None:
     if not isinstance(block, Mapping):
         raise ValueError(f'"pycoll" in the DeepSpeed config is {block!r}, not a block. {_REMEDY}')
     return dict(block)
+
+
+def _load(config: str) -> Any:
+    """A file, or else its content in base64, as DeepSpeed reads them."""
+    is_file = os.path.exists(config)
+    try:
+        content = Path(config).read_bytes() if is_file else base64.urlsafe_b64decode(config)
+        text = content.decode("utf-8-sig")
+        return hjson.loads(text, object_pairs_hook=dict_raise_error_on_duplicate_keys)
+    except ValueError as error:
+        if is_file:
+            raise ValueError(
+                f"cannot read the DeepSpeed config {config!r}: {error}. Save it as JSON in UTF-8."
+            ) from None
+        raise ValueError(f"there is no DeepSpeed config {config!r} in {os.getcwd()}.") from None
 
 
 def _refuse_near_misses(entries: Mapping[str, Any]) -> None:

@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
+from types import ModuleType
 from typing import Any
+
+from pycoll.integrations._imports import after_import
 
 __all__ = ["enable"]
 
@@ -18,13 +22,12 @@ def enable() -> None:
     Raises:
         ImportError: torch or megatron-core is not installed.
     """
-    try:
-        import megatron.core  # noqa: F401
-    except ModuleNotFoundError as error:
-        raise ImportError(
-            f"pycoll's Megatron integration needs the package {error.name!r}. "
-            "Install pycoll with its 'megatron' extra."
-        ) from error
+    for package in ("torch", "megatron"):
+        if importlib.util.find_spec(package) is None:
+            raise ImportError(
+                f"pycoll's Megatron integration needs the package {package!r}. "
+                "Install pycoll with its 'megatron' extra."
+            )
     _adapt()
 
 
@@ -32,19 +35,20 @@ def enable() -> None:
 def _adapt() -> None:
     import torch
 
-    _keep_side_groups_on_pycoll()
+    after_import("megatron.core.parallel_state", _keep_side_groups_on_pycoll)
     if not torch.cuda.is_available():
-        from pycoll.integrations.megatron._cpu import stand_in_for_cuda
+        from pycoll.integrations.megatron._cpu import adapt_to_cpus
 
-        stand_in_for_cuda()
+        adapt_to_cpus()
 
 
-def _keep_side_groups_on_pycoll() -> None:
+def _keep_side_groups_on_pycoll(parallel_state: ModuleType) -> None:
     """Megatron wants gloo for host tensors, which needs TCP addresses that a job may lack."""
     import torch.distributed as dist
-    from megatron.core import parallel_state
 
-    create_group = parallel_state.create_group
+    create_group: Any = getattr(parallel_state, "create_group", None)
+    if create_group is None:  # older copies call torch's, which `pycoll run` redirects
+        return
 
     @functools.wraps(create_group)
     def create_on_pycoll(*args: Any, **kwargs: Any) -> Any:
@@ -52,4 +56,4 @@ def _keep_side_groups_on_pycoll() -> None:
             kwargs["backend"] = None
         return create_group(*args, **kwargs)
 
-    parallel_state.create_group = create_on_pycoll
+    vars(parallel_state)["create_group"] = create_on_pycoll

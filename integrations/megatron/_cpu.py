@@ -1,7 +1,6 @@
-"""Every workaround that megatron-core needs on a machine without CUDA.
+"""What Megatron's own modules need on a machine without CUDA, beside the stand-in for it.
 
-Megatron names CUDA outright in hundreds of places. Here the CPU answers to that name, while
-`torch.cuda.is_available()` stays false, so code that asks first still takes its CPU path.
+Each is adapted when it is imported. Megatron-LM, megatron-core and the forks each have only some.
 """
 
 from __future__ import annotations
@@ -9,188 +8,127 @@ from __future__ import annotations
 import contextlib
 import copy
 import functools
+import importlib.util
 import logging
-import os
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import Any
 
 import torch
-import torch.jit._builtins
-import torch.utils._device
-from megatron.core.tensor_parallel import random as megatron_random
-from megatron.core.transformer.moe import moe_utils, token_dispatcher
-from megatron.core.transformer.torch_norm import WrappedTorchNorm
 
-_CPU = torch.device("cpu")
+from pycoll.integrations._children import repeat_in_children
+from pycoll.integrations._cuda import replace, set_rng_state, stand_in_for_cuda
+from pycoll.integrations._imports import after_import, around_import
+from pycoll.integrations.megatron._flags import check_flags
 
-_FACTORIES = (
-    *("empty", "zeros", "ones", "full", "rand", "randn", "randint"),
-    *("empty_like", "zeros_like", "ones_like", "full_like", "rand_like", "randn_like"),
-    *("tensor", "as_tensor", "arange", "linspace", "eye", "randperm"),
-)
-
-
-def stand_in_for_cuda() -> None:
-    """Apply every workaround, for the rest of the process."""
-    _answer_device_queries()
-    _place_tensors_on_cpu()
-    _share_the_cpu_generator()
-    _pass_optimizer_type_checks()
-    _allow_sequence_parallel_norms()
-    _route_experts_on_cpu()
+# Every script imports these modules, but a language model on CPUs never uses their packages.
+_TRITON = ("triton", "triton.language")
+_TORCHVISION = ("torchvision", "torchvision.datasets", "torchvision.transforms")
+_NEEDLESS_IMPORTS = {
+    "megatron.core.transformer.custom_layers.batch_invariant_kernels": _TRITON,
+    "megatron.core.inference.contexts.attention_context.triton.tensor_ops": _TRITON,
+    "megatron.model.vision.knn_monitor": _TORCHVISION,
+}
 
 
-def _replace(owner: object, **replacements: object) -> None:
-    """Refuse to set a name that is gone: some workarounds would otherwise fail in silence."""
-    for name, replacement in replacements.items():
-        if not hasattr(owner, name):
-            raise RuntimeError(
-                f"{owner!r} has no {name!r}, which pycoll must replace to run Megatron on CPUs. "
-                "Install one of the torch and megatron-core versions in docs/megatron.md."
-            )
-        setattr(owner, name, replacement)
+@functools.cache
+def adapt_to_cpus() -> None:
+    """Apply every workaround, for the rest of the process and in the children that it spawns."""
+    stand_in_for_cuda()
+    repeat_in_children(adapt_to_cpus)
+    _pass_type_checks()
+    for name, packages in _NEEDLESS_IMPORTS.items():
+        around_import(name, functools.partial(_doing_without, packages))
+    for name, adapt in {
+        "megatron.arguments": check_flags,
+        "megatron.core.tensor_parallel.random": _fork_the_cpu_generator,
+        "megatron.core.transformer.moe.moe_utils": _define_missing_gemm,
+        "megatron.core.transformer.moe.token_dispatcher": _convert_token_counts,
+        "megatron.core.transformer.torch_norm": _allow_sequence_parallel_norms,
+        "megatron.legacy.fused_kernels": _build_no_kernels,
+        "megatron.mpu.random": _fork_the_cpu_generator,
+        "megatron.training.arguments": check_flags,
+        "megatron.training.initialize": _start_without_cuda,
+    }.items():
+        after_import(name, adapt)
 
 
-def _do_nothing(*args: Any, **kwargs: Any) -> None:
-    pass
+class _Absent(ModuleType):
+    """A missing package, and all that is in it. It serves for definitions, and fails when used."""
+
+    is_being_imported = True
+
+    def __getattr__(self, name: str) -> _Absent:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> _Absent:
+        if not self.is_being_imported:
+            raise ModuleNotFoundError(f"this part of Megatron needs {self.__name__}. Install it.")
+        return self
+
+    __getitem__ = __call__  # how a Triton kernel is launched
+
+    def __mro_entries__(self, bases: object) -> tuple[type, ...]:
+        return (type(self.__name__, (), {"__new__": self}),)
 
 
-class _Event:
-    """CPU work is complete when its call returns, so an event is just a time."""
-
-    wait = synchronize = _do_nothing
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        self.record()
-
-    def record(self, stream: object = None) -> None:
-        self._time_s = time.perf_counter()
-
-    def query(self) -> bool:
-        return True
-
-    def elapsed_time(self, end_event: _Event) -> float:
-        return 1e3 * (end_event._time_s - self._time_s)
+@contextlib.contextmanager
+def _doing_without(modules: Sequence[str]) -> Iterator[None]:
+    """Only for the moment: torch would use a Triton that it could import."""
+    if importlib.util.find_spec(modules[0]):
+        yield
+        return
+    absent = _Absent(modules[0])
+    sys.modules.update(dict.fromkeys(modules, absent))
+    try:
+        yield
+    finally:
+        absent.is_being_imported = False
+        for name in modules:
+            del sys.modules[name]
 
 
-class _Stream:
-    """CPU work runs in program order, which meets any order that streams can ask for."""
+class _TypeName(str):
+    """Such as "torch.FloatTensor", which also answers to the same with a device in it."""
 
-    __init__ = wait_stream = wait_event = synchronize = _do_nothing
+    def __eq__(self, other: object) -> bool:
+        devices = ("torch.", "torch.cuda.", "torch.cpu.")
+        return other in [self.replace("torch.", device) for device in devices]
 
-    def record_event(self, event: _Event | None = None) -> _Event:
-        event = event or _Event()
-        event.record()
-        return event
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
-
-def _answer_device_queries() -> None:
-    stream = _Stream()
-    _replace(
-        torch.cuda,
-        current_device=lambda: _CPU,
-        device_count=lambda: int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
-        set_device=_do_nothing,
-        synchronize=_do_nothing,
-        Event=_Event,
-        Stream=_Stream,
-        current_stream=lambda device=None: stream,
-        default_stream=lambda device=None: stream,
-        stream=lambda stream: contextlib.nullcontext(),
-        is_current_stream_capturing=lambda: False,
-    )
-    _replace(torch.Tensor, record_stream=_do_nothing)
+    __hash__ = str.__hash__
 
 
-def _names_cuda(device: object) -> bool:
-    if isinstance(device, torch.device):
-        return device.type == "cuda"
-    return type(device) is int or (isinstance(device, str) and device.startswith("cuda"))
-
-
-def _creating_on_cpu(factory: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
-    @functools.wraps(factory)
-    def create(*args: Any, **kwargs: Any) -> torch.Tensor:
-        if _names_cuda(kwargs.get("device")):
-            kwargs["device"] = _CPU
-        kwargs.pop("pin_memory", None)
-        return factory(*args, **kwargs)
-
-    return create
-
-
-def _place_tensors_on_cpu() -> None:
-    # A TorchFunctionMode would be shorter, but it taxes every operator and holds for one thread.
-    # `with torch.device(...)` and TorchScript know factories by identity, so let the first note
-    # the originals now, and introduce the wrappers to the second.
-    torch.utils._device._device_constructors()  # type: ignore[no-untyped-call, unused-ignore]
-    for name in _FACTORIES:
-        factory = _creating_on_cpu(getattr(torch, name))
-        torch.jit._builtins._register_builtin(factory, f"aten::{name}")
-        _replace(torch, **{name: factory})
-
-    move: Callable[..., torch.Tensor] = torch.Tensor.to
-
-    def to(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        if args and _names_cuda(args[0]):
-            args = (_CPU, *args[1:])
-        elif _names_cuda(kwargs.get("device")):
-            kwargs["device"] = _CPU
-        return move(tensor, *args, **kwargs)
-
-    def stay(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        return tensor
-
-    _replace(torch.Tensor, to=to, cuda=stay, pin_memory=stay)
-    # Megatron-LM's scripts build small tensors as torch.cuda.LongTensor([...]).
-    kinds = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Byte", "Bool")
-    _replace(torch.cuda, **{f"{kind}Tensor": getattr(torch, f"{kind}Tensor") for kind in kinds})
-
-
-def _share_the_cpu_generator() -> None:
-    """Dropout draws from the CPU's generator, so that is the one Megatron must seed and fork."""
-    generator = torch.default_generator
-
-    def get_state(device: object = None) -> torch.Tensor:
-        return generator.get_state()
-
-    def set_state(new_state: torch.Tensor, device: object = None, graph_safe: bool = False) -> None:
-        generator.set_state(new_state)
-
-    for module in (torch.cuda, torch.cuda.random):
-        _replace(
-            module,
-            manual_seed=lambda seed: generator.manual_seed(int(seed)),
-            initial_seed=generator.initial_seed,
-            get_rng_state=get_state,
-            set_rng_state=set_state,
-        )
-    # Megatron's own setter waits for CUDA to start, so without CUDA it does nothing, silently.
-    _replace(megatron_random, _set_cuda_rng_state=set_state)
-    logging.getLogger(megatron_random.__name__).addFilter(
-        lambda record: not record.getMessage().startswith("CPU RNG state changed")
-    )
-
-
-def _pass_optimizer_type_checks() -> None:
-    """The optimizers accept only names like "torch.cuda.FloatTensor". Others get the truth."""
-    true_type: Callable[..., Any] = torch.Tensor.type
+def _pass_type_checks() -> None:
+    """The optimizers accept only names like "torch.cuda.FloatTensor"."""
+    true_type: Any = torch.Tensor.type
 
     def type_for_caller(tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         result = true_type(tensor, *args, **kwargs)
         caller = sys._getframe(1).f_globals.get("__name__", "")
-        if isinstance(result, str) and caller.startswith("megatron.core.optimizer"):
-            return result.replace("torch.", "torch.cuda.")
+        if isinstance(result, str) and caller.startswith("megatron."):
+            return _TypeName(result)
         return result
 
-    _replace(torch.Tensor, type=type_for_caller)
+    replace(torch.Tensor, type=type_for_caller)
 
 
-def _allow_sequence_parallel_norms() -> None:
+def _fork_the_cpu_generator(random: ModuleType) -> None:
+    # Megatron's own setter waits for CUDA to start, so without CUDA it does nothing, silently.
+    replace(random, _set_cuda_rng_state=set_rng_state)
+    logging.getLogger(random.__name__).addFilter(
+        lambda record: not record.getMessage().startswith("CPU RNG state changed")
+    )
+
+
+def _allow_sequence_parallel_norms(torch_norm: ModuleType) -> None:
     """Only the CUDA norms mark their parameters as needing a sum over the sequence's shards."""
-    build = WrappedTorchNorm.__new__
+    build = torch_norm.WrappedTorchNorm.__new__
 
     def build_marked(cls: type, config: Any, *args: Any, **kwargs: Any) -> Any:
         unsharded = copy.copy(config)
@@ -200,15 +138,27 @@ def _allow_sequence_parallel_norms() -> None:
             parameter.sequence_parallel = config.sequence_parallel
         return norm
 
-    _replace(WrappedTorchNorm, __new__=staticmethod(build_marked))
+    replace(torch_norm.WrappedTorchNorm, __new__=staticmethod(build_marked))
 
 
-def _route_experts_on_cpu() -> None:
-    # The router of 0.16 reads a name that only importing Transformer Engine defines.
+def _define_missing_gemm(moe_utils: ModuleType) -> None:
+    """The router of 0.16 reads a name that only importing Transformer Engine defines."""
     vars(moe_utils).setdefault("te_general_gemm", None)
 
-    # Token counts become the arrays that alltoall accepts only on their way from a GPU.
+
+def _convert_token_counts(token_dispatcher: ModuleType) -> None:
+    """They become the arrays that alltoall accepts only on their way from a GPU."""
+
     def fetch(tensor: Any, as_numpy: bool = False, record_stream: bool = False) -> Any:
         return tensor.numpy() if as_numpy and torch.is_tensor(tensor) else tensor
 
-    _replace(token_dispatcher, maybe_move_tensor_to_cpu=fetch)
+    vars(token_dispatcher)["maybe_move_tensor_to_cpu"] = fetch
+
+
+def _build_no_kernels(fused_kernels: ModuleType) -> None:
+    replace(fused_kernels, load=lambda args: None)
+
+
+def _start_without_cuda(initialize: ModuleType) -> None:
+    starting = functools.partial(initialize.initialize_megatron, allow_no_cuda=True)
+    replace(initialize, initialize_megatron=starting)

@@ -9,7 +9,7 @@ import sys
 from typing import Any
 
 from pycoll._errors import Error
-from pycoll.integrations._imports import after_import
+from pycoll.integrations._imports import after_import, before_import
 
 _DEEPSPEED_INTEGRATION = "pycoll.integrations.deepspeed"
 
@@ -25,9 +25,12 @@ def check_target(words: list[str], is_module: bool) -> str | None:
     return f"there is no script {words[0]!r} in {os.getcwd()}"
 
 
-def run_script(words: list[str], is_module: bool, settings: dict[str, Any]) -> int:
+def run_script(
+    words: list[str], is_module: bool, settings: dict[str, Any], cuda_stand_in: str
+) -> int:
     try:
         _switch_to_pycoll(settings)
+        _arrange_stand_in(cuda_stand_in)
     except (Error, ValueError, ModuleNotFoundError) as error:
         print(f"pycoll run: {error}", file=sys.stderr)
         return 1
@@ -55,7 +58,7 @@ def _switch_to_pycoll(given: dict[str, Any]) -> None:
     _redirect.redirect()
     show_ranks_to_accelerate()
 
-    def patch_deepspeed() -> None:
+    def patch_deepspeed(_: object) -> None:
         integration = importlib.import_module(_DEEPSPEED_INTEGRATION)
         # If the script's own import of the integration has brought in DeepSpeed, it is only half
         # loaded. We are called again when it is whole.
@@ -63,10 +66,28 @@ def _switch_to_pycoll(given: dict[str, Any]) -> None:
             integration._patch()
             _redirect.announce("replacing deepspeed.initialize with pycoll's")
 
-    def patch_megatron() -> None:
-        importlib.import_module("pycoll.integrations.megatron").enable()
-        _redirect.announce("adapting Megatron to CPUs")
-
     after_import("deepspeed", patch_deepspeed)
     after_import(_DEEPSPEED_INTEGRATION, patch_deepspeed)
-    after_import("megatron.core", patch_megatron)
+
+
+def _arrange_stand_in(choice: str) -> None:
+    import torch
+
+    from pycoll.integrations.torch._redirect import announce
+
+    def adapt_megatron() -> None:
+        from pycoll.integrations.megatron._cpu import adapt_to_cpus
+
+        announce("standing in for CUDA, so that Megatron runs on CPUs")
+        adapt_to_cpus()
+
+    if choice == "off" or (choice == "auto" and torch.cuda.is_available()):
+        return
+    if choice == "on":
+        from pycoll.integrations._cuda import stand_in_for_cuda
+
+        announce("standing in for CUDA")
+        stand_in_for_cuda()
+    # In Megatron-LM the outer package runs no code, and a script may start with any inner one.
+    for package in ("megatron", "megatron.core", "megatron.legacy", "megatron.training"):
+        before_import(package, adapt_megatron)

@@ -13,6 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.allow_abbrev = False
     add_settings(parser, "run")
     parser.add_argument(
+        "--cuda-stand-in",
+        choices=("auto", "on", "off"),
+        default="auto",
+        help="let the CPU answer to the name cuda (default: auto, for Megatron without a GPU)",
+    )
+    parser.add_argument(
         "-m", dest="is_module", action="store_true", help="SCRIPT is a module, as in `python -m`"
     )
     parser.add_argument(
@@ -28,4 +34,4 @@ def run(args: argparse.Namespace) -> int:
     problem = check_target(words, args.is_module)
     if problem:
         args.usage_error(problem)
-    return run_script(words, args.is_module, read_settings(args, "run"))
+    return run_script(words, args.is_module, read_settings(args, "run"), args.cuda_stand_in)
