@@ -3,7 +3,8 @@
     mpiexec -n 2 python benchmarks/torch_allreduce.py
 
 Both backends sum the same float32 tensor in place, in alternating rounds. A round's time is the
-slowest rank's, and the median round counts. The exit code is 1 if a size misses the target.
+slowest rank's, and the median round counts. A 64 B call is also set against torch's `fake` backend,
+which does nothing. The exit code is 1 if a target is missed.
 """
 
 import argparse
@@ -13,11 +14,13 @@ import time
 
 import torch
 import torch.distributed as dist
+import torch.testing._internal.distributed.fake_pg  # registers the backend
 
 from pycoll._output import format_bytes, format_seconds, format_table
 from pycoll._tools.cli._common import positive_int, sizes
 
 TARGET = 4.0
+MOST_OVER_FAKE = 2.0
 ROUND_S = 0.05
 
 
@@ -47,7 +50,8 @@ def check(tensor: torch.Tensor, name: str, group: dist.ProcessGroup) -> None:
 def measure(nbytes: int, groups: dict[str, dist.ProcessGroup], rounds: int) -> dict[str, float]:
     tensor = torch.empty(max(nbytes // 4, 1))
     for name, group in groups.items():
-        check(tensor, name, group)
+        if name != "fake":
+            check(tensor, name, group)
     tensor.zero_()  # so that repeated sums stay finite
     calls = {
         name: max(1, int(ROUND_S / seconds_per_call(tensor, group, 3)))
@@ -76,12 +80,19 @@ def main() -> int:
         verdict = "met" if ratios[-1] >= TARGET else "MISSED"
         times = map(format_seconds, seconds.values())
         rows.append([format_bytes(nbytes), *times, f"{ratios[-1]:.1f}x", verdict])
+    small = measure(64, {"pycoll": dist.group.WORLD, "fake": dist.new_group(backend="fake")}, 25)
+    over_fake = small["pycoll"] / small["fake"]
     if dist.get_rank() == 0:
         print(f"measured: {dist.get_world_size()} ranks, torch {torch.__version__}")
-        print(format_table(["size", *groups, "speed-up", f"target {TARGET:g}x"], rows), flush=True)
+        print(format_table(["size", *groups, "speed-up", f"target {TARGET:g}x"], rows))
+        print(
+            f"64 B: {format_seconds(small['pycoll'])}, and {format_seconds(small['fake'])} on the "
+            f"fake backend: {over_fake:.2f}x; target at most {MOST_OVER_FAKE:g}x",
+            flush=True,
+        )
     dist.barrier()
     dist.destroy_process_group()
-    return int(min(ratios) < TARGET)
+    return int(min(ratios) < TARGET or over_fake > MOST_OVER_FAKE)
 
 
 if __name__ == "__main__":

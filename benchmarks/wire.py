@@ -32,6 +32,7 @@ MAX_NODES = 250  # a node's number is the last byte of its addresses
 DATA_NET, CONTROL_NET = "10.1.0", "10.2.0"
 HUB = MAX_NODES  # runs the launcher, bridges the control network, and is a star's switch
 ETHERNET_HEADER_BYTES = 14
+WIREFILTER_MTU = 1500
 BURST_S = 0.004
 QUEUE_BYTES = 16 << 20  # links are lossless, as a supercomputer's are
 
@@ -58,11 +59,14 @@ exec ip netns exec {name}-"$host" unshare --uts sh -c \\
 """
 
 
-def missing_requirement() -> str | None:
+def missing_requirement(*, delay: bool = False) -> str | None:
     """Say why no testbed can be built here, or return None if one can."""
     if sys.platform != "linux" or os.geteuid() != 0:
         return "the wire testbed needs root on Linux"
-    for tool, package in [("ip", "iproute2"), ("tc", "iproute2"), ("unshare", "util-linux")]:
+    tools = {"ip": "iproute2", "tc": "iproute2", "unshare": "util-linux"}
+    if delay:
+        tools |= {"wirefilter": "vde-wirefilter", "dpipe": "vdeplug", "vde_plug": "vdeplug"}
+    for tool, package in tools.items():
         if not shutil.which(tool):
             return f"the wire testbed needs `{tool}`: install {package}"
     if not _launcher():
@@ -117,6 +121,8 @@ class Testbed:
         topology: "4x4", "3x5:mesh" or "star:5".
         mbit: the rate of each direction of a link, Ethernet and TCP headers included.
         faster: for a star, the multiple of that rate that chosen hosts get.
+        delay_ms: added to each direction of a link by vde's wirefilter. Packets then pass through
+            three processes, which take cores from the ranks, and are at most 1,500 bytes.
     """
 
     __test__ = False  # not a pytest class
@@ -128,16 +134,21 @@ class Testbed:
         mbit: float = 40,
         mtu: int = 9000,
         faster: Mapping[int, float] | None = None,
+        delay_ms: float = 0,
     ) -> None:
         self.network = Network(topology)
         self.topology = "switch" if self.network.is_star else topology  # as pycoll spells it
         self.nodes = self.network.nodes
         self.bytes_per_s = mbit * 1e6 / 8
         self.name = f"pycoll-{os.getpid()}-{secrets.token_hex(3)}"
-        self._mtu = mtu
+        self._mtu = min(mtu, WIREFILTER_MTU) if delay_ms else mtu
+        self._delay_ms = delay_ms
+        self._filters: list[subprocess.Popen[bytes]] = []
         self._faster = dict(faster or {})
         if not 0.1 <= mbit <= 100_000:
             raise ValueError(f"the rate is {mbit} Mbit/s; choose 0.1 to 100000")
+        if not 0 <= delay_ms <= 1000:
+            raise ValueError(f"the delay is {delay_ms} ms; choose 0 to 1000")
         if not 576 <= mtu <= 65535:
             raise ValueError(f"the MTU is {mtu}; choose 576 to 65535")
         for host, multiple in self._faster.items():
@@ -148,7 +159,7 @@ class Testbed:
                 )
 
     def __enter__(self) -> Testbed:
-        if reason := missing_requirement():
+        if reason := missing_requirement(delay=self._delay_ms > 0):
             raise OSError(reason)
         self._folder = Path(tempfile.mkdtemp(prefix="pycoll-wire-"))
         namespaces = [self.namespace(node) for node in (HUB, *range(self.nodes))]
@@ -172,6 +183,8 @@ class Testbed:
 
     def __exit__(self, *_: object) -> None:
         self._janitor.communicate(b"\n")
+        for process in self._filters:
+            process.wait()
 
     def namespace(self, node: int) -> str:
         return f"{self.name}-{_host(node)}"
@@ -263,12 +276,28 @@ class Testbed:
         def end(name: str, node: int) -> str:
             return f"{name} netns {self.namespace(node)} address {_mac(node)} mtu {self._mtu}"
 
-        cables = [(end(f"to{b}", a), end(f"to{a}", b)) for a, b in self.network.links]
+        cables = []
+        for a, b in self.network.links:
+            if self._delay_ms:
+                self._lay_delayed_cable(a, b)
+            else:
+                cables.append((end(f"to{b}", a), end(f"to{a}", b)))
         for node in range(self.nodes):
             cables.append((end("control", node), f"port{node} netns {self.namespace(HUB)}"))
             # A stub that carries nothing holds the one address that MPI and gloo advertise.
             cables.append((end("data", node), end("stub", node)))
         _batch(["ip"], [f"link add {near} type veth peer name {far}" for near, far in cables])
+
+    def _lay_delayed_cable(self, a: int, b: int) -> None:
+        def plug(node: int, other: int) -> list[str]:
+            tap = f"to{other}"
+            settings = f"address {_mac(node)} mtu {self._mtu} txqueuelen 10000"
+            self._run_in(node, "ip", [f"tuntap add {tap} mode tap", f"link set {tap} {settings}"])
+            return ["ip", "netns", "exec", self.namespace(node), "vde_plug", f"tap://{tap}"]
+
+        pipe = [*plug(a, b), "=", "wirefilter", "-d", f"{self._delay_ms:g}", "=", *plug(b, a)]
+        command = ["ip", "netns", "exec", self.namespace(HUB), "dpipe", *pipe]
+        self._filters.append(subprocess.Popen(command, stdin=subprocess.DEVNULL))
 
     def _configure(self, node: int) -> None:
         sysctls = {
@@ -372,13 +401,20 @@ def main() -> int:
     add("--topology", required=True, help="4x4, 3x5:mesh or star:5")
     add("--mbit", type=float, default=40, help="Mbit/s of a link, each way (default: 40)")
     add("--mtu", type=int, default=9000, help="default: 9000")
+    add("--delay-ms", type=float, default=0, help="added to a link, each way; needs wirefilter")
     add("--ranks-per-node", type=int, default=1, metavar="N")
     add("--faster", type=_faster_host, action="append", default=[], metavar="HOST=MULTIPLE")
     add("--cut", type=_timed_cut, metavar="NODE-NODE@SECONDS", help="on a star, HOST@SECONDS")
     add("command", nargs="+", help="what each rank runs, after `--`")
     args = parser.parse_args()
     try:
-        testbed = Testbed(args.topology, mbit=args.mbit, mtu=args.mtu, faster=dict(args.faster))
+        testbed = Testbed(
+            args.topology,
+            mbit=args.mbit,
+            mtu=args.mtu,
+            faster=dict(args.faster),
+            delay_ms=args.delay_ms,
+        )
         if args.cut:
             testbed.require_link(*args.cut[0])
         with testbed:

@@ -22,6 +22,19 @@ total = pycoll.allreduce(comm, ramp << comm.rank, algorithm="torus")
 assert (total == ramp * (2**comm.size - 1)).all()
 """
 
+ROUND_TRIP = """
+import time
+from mpi4py import MPI
+comm = MPI.COMM_WORLD
+comm.Barrier()
+if comm.rank:
+    comm.send(comm.recv(source=0), dest=0)
+else:
+    start = time.monotonic()
+    comm.sendrecv(bytes(10_000), 1, source=1)
+    print(time.monotonic() - start)
+"""
+
 # Rank 0 says when rank 1 has answered. After the cut, only rank 2 can.
 CUT = """
 import os, sys, time
@@ -133,3 +146,12 @@ def test_routes_take_one_axis_after_another(topology, links, path):
 def test_bad_settings_are_refused(topology, options):
     with pytest.raises(ValueError, match=r"4x|nodes|rate"):
         wire.Testbed(topology, **options)
+
+
+def test_a_delayed_link_delays_every_round_trip():
+    if reason := wire.missing_requirement(delay=True):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    with wire.Testbed("2", delay_ms=50) as testbed:
+        result = testbed.run([sys.executable, "-c", ROUND_TRIP], timeout_s=120)
+    assert float(result.stdout) >= 0.09
+    assert not namespaces(testbed.name)
