@@ -6,6 +6,7 @@
 #   make test-frameworks    PyTorch, DeepSpeed and Megatron
 #   make test-megatron-newest   the newest megatron-core on Python 3.12; needs micromamba
 #   make test-old-torch     the backend on Python 3.9 with torch 2.1 and 1.13; needs micromamba
+#   make test-new-torch     the backend and a DeepSpeed pipeline on torch 2.14; needs micromamba
 #   make test-system        what needs root or the Debian packages in .ci/packages
 #   make test-arm           the C tests, built for A64FX, under qemu
 #   make lint, make format
@@ -142,6 +143,25 @@ build/torch-%/torch.ok:
 test-torch-%: build/torch-%/torch.ok FORCE
 	$(<D)/bin/python $(INSTALL) '.[openmpi,test]' 'numpy<2'
 	$(<D)/bin/pytest tests/frameworks/backend $(PYTEST_ARGS)
+
+# ---- The newest torch, whose CPU build is on conda-forge only ----
+
+NEW_TORCH := build/new-torch
+.PHONY: venv-new-torch test-new-torch
+venv-new-torch: $(NEW_TORCH)/test.ok
+
+$(NEW_TORCH)/torch.ok:
+	$(CONDA) create --quiet --yes --prefix $(CURDIR)/$(@D) --channel conda-forge \
+		python=3.13 pytorch-cpu=2.14 pip
+	touch $@
+
+$(NEW_TORCH)/test.ok: $(NEW_TORCH)/torch.ok $(B)/sources
+	$(@D)/bin/python $(INSTALL) '.[openmpi,deepspeed,test]'
+	touch $@
+
+test-new-torch: $(NEW_TORCH)/test.ok
+	$(NEW_TORCH)/bin/pytest tests/frameworks/backend \
+		'tests/frameworks/test_deepspeed.py::test_losses_match_gloo[2-pipeline]' $(PYTEST_ARGS)
 
 # ---- Lint, in the venv where mypy finds torch and clang-tidy finds mpi.h ----
 
