@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -29,7 +30,7 @@ from megatron.core.transformer import TransformerConfig
 import pycoll.integrations.megatron
 
 
-def parse_arguments() -> argparse.Namespace:
+def parse_arguments(words: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
     add = parser.add_argument
     add("--text", type=Path, default=Path(__file__).parents[1] / "LICENSE")
@@ -44,7 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--micro-batch-size", type=int, default=4)
     add("--global-batch-size", type=int, help="default: two micro-batches for each copy")
     add("--lr", type=float, default=2e-3)
-    args, others = parser.parse_known_args()
+    args, others = parser.parse_known_args(words)
     if others:
         print(f"ignoring {' '.join(others)}", file=sys.stderr)
     if not args.text.is_file() or args.text.stat().st_size <= args.context:
@@ -52,7 +53,7 @@ def parse_arguments() -> argparse.Namespace:
     return args
 
 
-def build_model(args: argparse.Namespace) -> DistributedDataParallel:
+def build_model(args: argparse.Namespace, **options: Any) -> DistributedDataParallel:
     config = TransformerConfig(
         num_layers=args.layers,
         hidden_size=args.width,
@@ -64,10 +65,11 @@ def build_model(args: argparse.Namespace) -> DistributedDataParallel:
         pipeline_dtype=torch.float32,
         use_cpu_initialization=True,
         finalize_model_grads_func=finalize_model_grads,
+        **options,
     )
     gpt = GPTModel(
         config,
-        get_gpt_layer_local_spec(),
+        get_gpt_layer_local_spec(num_experts=config.num_moe_experts),
         vocab_size=256,
         max_sequence_length=args.context,
         pre_process=parallel_state.is_pipeline_first_stage(),
@@ -101,22 +103,15 @@ def forward_step(
     return output, lambda losses: (losses.mean(), {"loss": losses.mean().item()})
 
 
-def main() -> None:
-    args = parse_arguments()
-    pycoll.integrations.megatron.enable()
-    dist.init_process_group("pycoll")
-    parallel_state.initialize_model_parallel(args.tensor_parallel, args.pipeline_parallel)
-    model_parallel_cuda_manual_seed(parallel_state.get_pipeline_model_parallel_rank())
-
-    model = build_model(args)
+def train(model: DistributedDataParallel, args: argparse.Namespace) -> Iterator[float]:
+    """Take one step after another, and yield each one's loss."""
     optimizer = get_megatron_optimizer(
         OptimizerConfig(lr=args.lr, use_distributed_optimizer=True), [model]
     )
     batches = windows(args)
     samples = args.micro_batch_size * parallel_state.get_data_parallel_world_size()
     micro_batches = args.global_batch_size // samples if args.global_batch_size else 2
-    started = time.perf_counter()
-    for step in range(1, args.steps + 1):
+    while True:
         model.zero_grad_buffer()
         optimizer.zero_grad()
         results = get_forward_backward_func()(
@@ -128,11 +123,23 @@ def main() -> None:
             micro_batch_size=args.micro_batch_size,
         )
         optimizer.step()
+        yield sum(result["loss"] for result in results) / micro_batches
+
+
+def main() -> None:
+    args = parse_arguments()
+    pycoll.integrations.megatron.enable()
+    dist.init_process_group("pycoll")
+    parallel_state.initialize_model_parallel(args.tensor_parallel, args.pipeline_parallel)
+    model_parallel_cuda_manual_seed(parallel_state.get_pipeline_model_parallel_rank())
+
+    steps = train(build_model(args), args)
+    started = time.perf_counter()
+    for step, loss in zip(range(1, args.steps + 1), steps):
         # Only the last pipeline stage knows the loss.
         if dist.get_rank() == dist.get_world_size() - 1 and (
             step in (1, args.steps) or step % 20 == 0
         ):
-            loss = sum(result["loss"] for result in results) / micro_batches
             elapsed_s = time.perf_counter() - started
             print(f"step {step:4}  loss {loss:.4f}  {elapsed_s:6.1f} s", flush=True)
     parallel_state.destroy_model_parallel()
