@@ -18,7 +18,7 @@ from torch.distributed.constants import default_pg_timeout
 import pycoll
 from pycoll.integrations.torch import _world
 from pycoll.integrations.torch._gloo_only import extend_to_pycoll
-from pycoll.integrations.torch._patching import BACKEND, Arguments, replace
+from pycoll.integrations.torch._patching import BACKEND, Arguments, intercept, replace
 from pycoll.integrations.torch._process_group import ProcessGroup
 from pycoll.integrations.torch._settings import Settings
 
@@ -31,6 +31,7 @@ class _Subgroup(NamedTuple):
 
 _subgroups: dict[ProcessGroup, _Subgroup] = {}  # in the order of their making
 _starts = itertools.count()
+_description: str | None = None  # of the group that torch is making
 
 
 def start(**given: Any) -> None:
@@ -101,7 +102,7 @@ def create_process_group(request: Any, pg_options: object) -> ProcessGroup:
     ranks = list(request.global_ranks_in_group)
     if not ranks:
         return _create_default(settings, request.group_rank, request.group_size)
-    subgroup = _Subgroup(ranks, f"torch-{request.group_id}", settings.timeout)
+    subgroup = _Subgroup(ranks, _name(request.group_id, ranks), settings.timeout)
     default = dist.group.WORLD
     if not isinstance(default, ProcessGroup):
         return _create_beside_other_backend(subgroup, settings)
@@ -115,10 +116,28 @@ def create_process_group(request: Any, pg_options: object) -> ProcessGroup:
     return process_group
 
 
+def _name(group_id: str, ranks: list[int]) -> str:
+    """What errors and PYCOLL_LOG call a sub-group. torch's own name is only a number."""
+    shown = ranks if len(ranks) <= 3 else [*ranks[:2], "...", ranks[-1]]
+    return _description or f"torch-{group_id[:8]}: {','.join(map(str, shown))}"
+
+
+@functools.cache
+def _note_descriptions() -> None:
+    """torch tells a group its `group_desc` only after making it."""
+
+    def note(arguments: Arguments) -> None:
+        global _description
+        _description = arguments.get("group_desc")
+
+    intercept("_new_process_group_helper", note)
+
+
 def _create_default(settings: Settings, rank: int, size: int) -> ProcessGroup:
     world = _world.join(settings)
     _check_place(rank, size, world.rank, world.size)
     _replace_store_barrier()
+    _note_descriptions()
     _subgroups.clear()  # an older torch does not tell a group that it is destroyed
     return ProcessGroup(world.open_group(settings), lambda _: world.close_group())
 
@@ -152,6 +171,7 @@ def prepare_subgroup(arguments: Arguments) -> None:
         world = _world.join(Settings())
         _check_place(dist.get_rank(), dist.get_world_size(), world.rank, world.size)
         world.current_group()
+        _note_descriptions()
 
 
 def _create_beside_other_backend(subgroup: _Subgroup, settings: Settings) -> ProcessGroup:

@@ -123,10 +123,11 @@ def _short_when_plain(general: Any) -> Any:
                 and type(tensor) is Tensor
                 and tensor.is_cpu
                 and tensor.layout is torch.strided
-                and not (tensor.requires_grad or tensor.is_neg())
-                and not (modes_in_force() or is_profiling())
+                and not (tensor.is_neg() or modes_in_force() or is_profiling())
             ):
-                pycoll.allreduce(self.group, tensor, op=op)
+                # Tensor-parallel layers reduce activations that require gradients.
+                values = tensor.detach() if tensor.requires_grad else tensor
+                pycoll.allreduce(self.group, values, op=op)
                 return None
         return general(self, tensors, opts=opts)
 

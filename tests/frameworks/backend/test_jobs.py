@@ -1,6 +1,7 @@
 """Whole jobs: how they start and how they end. Each launch costs seconds of importing torch."""
 
 import json
+import re
 import sys
 import textwrap
 from importlib.metadata import version
@@ -117,6 +118,26 @@ def test_run_trains_an_unmodified_script_through_an_aggregator(launch, tmp_path)
         assert report["bytes"] > report["gradient_bytes"]
     for backend in ("nccl", "gloo", "mpi"):
         assert result.stderr.count(f'replacing the backend "{backend}"') == 1
+
+
+def test_the_summary_names_each_group_and_its_share_of_the_links(launch):
+    described = "" if OLD_TORCH else "group_desc='TENSOR'"
+    result = launch(
+        2,
+        f"""
+        import torch
+        import torch.distributed as dist
+        {IMPORT_BACKEND}
+        dist.init_process_group("pycoll", pg_options={{"topology": "2"}})
+        for group in (dist.new_group({described}), dist.new_group()):
+            dist.all_reduce(torch.ones(100_000), group=group)
+        """,
+        env={"PYCOLL_LOG": "summary"},
+    )
+    assert result.returncode == 0, result.output
+    table = result.stderr.partition("by their time in collectives")[2]
+    for name in ("torch-1: 0,1" if OLD_TORCH else "TENSOR", "torch-2: 0,1"):
+        assert re.search(rf"{name} +2 +1 +[\d.]+ +[\d.]+% +[\d.]+%", table), result.stderr
 
 
 def test_aggregator_ranks_never_return_to_the_script(launch):
