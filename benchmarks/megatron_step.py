@@ -65,9 +65,7 @@ def run_rank(args: argparse.Namespace) -> None:
 
     pycoll.integrations.megatron.enable()
     store, rank = f"file://{args.result}.store", MPI.COMM_WORLD.rank
-    dist.init_process_group(
-        args.backend, store, rank=rank, world_size=RANKS
-    )
+    dist.init_process_group(args.backend, store, rank=rank, world_size=RANKS)
     runs = {name: train(layout, args) for name, layout in LAYOUTS.items()}
     if rank == 0:
         args.result.write_text(json.dumps(runs))
