@@ -216,7 +216,7 @@ def test_each_way_to_give_a_timeout(torch, dist, comm, rank, way):
             dist.all_reduce(torch.ones(1), group=group)
 
     if rank == 0:
-        with pytest.raises(RuntimeError, match=r"0\.2 s|200 ms") as caught:
+        with pytest.raises(RuntimeError, match=r"no progress for|after the 0\.2 s") as caught:
             call()
         assert caught.type is pycoll.CollectiveTimeout or torch.__version__ < "2.8"
     comm.Barrier()
