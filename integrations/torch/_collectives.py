@@ -110,8 +110,9 @@ def allgather_list(work: Work, outputs: list[Tensor], tensor: Tensor) -> list[Te
     """The tensors may differ in size from rank to rank."""
     own = _moved(tensor)
     parts = _parts(work, [_moved(output) for output in outputs], own, even=False)
-    if _worth_packing(parts):
-        work.run("allgather", own.reshape(-1), out=_unpacked_later(work, parts))
+    splits = _uneven_sizes(parts)
+    if splits or not _is_large(own):
+        work.run("allgather", own.reshape(-1), out=_unpacked_later(work, parts), splits=splits)
     else:
         parts[work.group.rank][...] = own.reshape(parts[work.group.rank].shape)
         for root, part in enumerate(parts):
@@ -123,8 +124,9 @@ def reduce_scatter_list(work: Work, output: Tensor, inputs: list[Tensor], op: st
     """The tensors may differ in size from rank to rank."""
     own = as_array(output)
     parts = _parts(work, [as_array(tensor) for tensor in inputs], own, even=False)
-    if _worth_packing(parts):
-        work.run("reduce_scatter", _packed(parts), op=op, out=own)
+    splits = _uneven_sizes(parts)
+    if splits or not _is_large(own):
+        work.run("reduce_scatter", _packed(parts), op=op, out=own, splits=splits)
     else:
         for root, part in enumerate(parts):
             if root == work.group.rank:
@@ -210,10 +212,9 @@ def _allreduce_sparse(group: pycoll.Group, tensor: Tensor, op: str) -> None:
     counts = layouts[:, 0].tolist()
 
     def rows_of_all_ranks(rows: Tensor) -> Tensor:
-        padded = rows.new_zeros((group.size, max(counts), *rows.shape[1:]))
-        padded[group.rank, : len(rows)] = rows
-        pycoll.allgather(group, as_array(padded[group.rank]), out=as_array(padded))
-        return torch.cat([part[:count] for part, count in zip(padded, counts)])
+        joined = rows.new_empty((sum(counts), *rows.shape[1:]))
+        pycoll.allgather(group, as_array(rows), out=as_array(joined), splits=counts)
+        return joined
 
     all_indices, all_values = rows_of_all_ranks(indices).t(), rows_of_all_ranks(values)
     with torch.no_grad():
@@ -244,8 +245,9 @@ def _parts(work: Work, parts: list[Array], own: Array, *, even: bool = True) -> 
     return parts
 
 
-def _worth_packing(parts: Sequence[Array]) -> bool:
-    return not _is_large(parts[0]) and all(part.size == parts[0].size for part in parts)
+def _uneven_sizes(parts: Sequence[Array]) -> list[int] | None:
+    sizes = [part.size for part in parts]
+    return sizes if min(sizes) < max(sizes) else None
 
 
 def _packed(parts: Sequence[Array]) -> Array:

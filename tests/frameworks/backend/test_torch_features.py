@@ -222,3 +222,13 @@ def test_each_way_to_give_a_timeout(torch, dist, comm, rank, way):
     comm.Barrier()
     if rank == 1 and way != "group":  # the call is still running
         dist.barrier(group) if way == "monitored" else dist.all_reduce(torch.ones(1), group=group)
+
+
+def test_a_list_of_uneven_tensors_takes_one_call(torch, dist, group_of, rank):
+    parts = [torch.empty(3), torch.empty(50_000)]
+    before = group_of().stats()["calls"]
+    dist.all_gather(parts, torch.full_like(parts[rank], rank + 1))
+    own = torch.empty_like(parts[rank])
+    dist.reduce_scatter(own, parts)
+    assert own.unique().tolist() == [2 * (rank + 1)]
+    assert group_of().stats()["calls"] == before + 2
