@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/resource.h>
+#include <time.h>
 
 enum { LOCAL = 4, RANKS = 24 * 23 * 24 * 12 * LOCAL, MOST_KIB = 64 << 10 };
 enum { RANK = RANKS / 2 + 1 }; /* odd, so a leaf of the tree that it talks along */
@@ -66,8 +66,14 @@ static void locate(pycoll_wire *wire, pycoll_location *location, uint64_t *host)
     *host = (uint64_t)wire->rank / LOCAL;
 }
 
-static double seconds_of(struct timeval time) {
-    return (double)time.tv_sec + 1e-6 * (double)time.tv_usec;
+/* Not getrusage(), whose peak starts at that of the parent process. */
+static long peak_kib(void) {
+    char line[256] = "";
+    FILE *status = fopen("/proc/self/status", "r");
+    while (fgets(line, sizeof line, status) && strncmp(line, "VmHWM:", 6) != 0)
+        ;
+    (void)fclose(status);
+    return strtol(line + 6, NULL, 10);
 }
 
 int main(void) {
@@ -86,12 +92,11 @@ int main(void) {
         return EXIT_FAILURE;
     }
 
-    struct rusage usage;
-    getrusage(RUSAGE_SELF, &usage);
-    double seconds = seconds_of(usage.ru_utime) + seconds_of(usage.ru_stime);
+    double seconds = (double)clock() / CLOCKS_PER_SEC;
+    long kib = peak_kib();
     printf("%d ranks on %d nodes, measured: %.2f s of CPU (target %g), %.1f MiB at the peak "
            "(target %d)\n",
            RANKS, pycoll_group_setup(group)->embedding->nodes, seconds, MOST_SECONDS,
-           (double)usage.ru_maxrss / 1024, MOST_KIB >> 10);
-    return seconds <= MOST_SECONDS && usage.ru_maxrss <= MOST_KIB ? EXIT_SUCCESS : EXIT_FAILURE;
+           (double)kib / 1024, MOST_KIB >> 10);
+    return seconds <= MOST_SECONDS && kib <= MOST_KIB ? EXIT_SUCCESS : EXIT_FAILURE;
 }
