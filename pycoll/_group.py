@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from mpi4py import MPI
 
 Algorithm = Literal["auto", "ring", "torus", "swing", "mpi"]
+Sums = Literal["accurate", "narrow", "reproducible"]
 Path = Union[str, "os.PathLike[str]"]
 
 atexit.register(_at_exit.end_rank)
@@ -58,6 +59,7 @@ class _Blueprint:
         aggregators: object = None,
         threads: object = None,
         transport: object = None,
+        sums: object = None,
     ) -> None:
         options = self.handle.options
         if timeout_s is not None:
@@ -83,7 +85,7 @@ class _Blueprint:
         options.strict = bool(strict)
         if aggregators is not None:
             self.handle.aggregators = integer(aggregators, "count", 1, lib.PYCOLL_MAX_RANKS)
-        self._pass_as_text(threads=threads, transport=transport)
+        self._pass_as_text(threads=threads, transport=transport, sums=sums)
 
     def _pass_as_text(self, **settings: object) -> None:
         """The engine reads and checks these just as it does their variables."""
@@ -153,6 +155,8 @@ class Group(front.GroupBase):
             differ. By default `PYCOLL_THREADS`, or up to 4 of those that it has to itself.
         transport: what carries collectives between nodes. "auto" takes uTofu only where the
             profile found it right and faster. By default `PYCOLL_TRANSPORT`, or "auto".
+        sums: how floats are added: "accurate", "narrow" (in fewer bytes) or "reproducible" (with
+            bits that depend on the values alone). By default `PYCOLL_SUMS`, or "accurate".
 
     Raises:
         MismatchError: ranks passed different settings.
@@ -174,6 +178,7 @@ class Group(front.GroupBase):
         name: str | None = None,
         threads: int | None = None,
         transport: Literal["auto", "mpi", "utofu"] | None = None,
+        sums: Sums | None = None,
     ) -> None:
         _check_communicator(comm)
         handle = _Blueprint().build(
@@ -187,6 +192,7 @@ class Group(front.GroupBase):
             name=name,
             threads=threads,
             transport=transport,
+            sums=sums,
         )
         self._adopt(handle, comm)
 
@@ -289,8 +295,9 @@ class Group(front.GroupBase):
         code = _arrays.DTYPES[dtype if isinstance(dtype, str) else np.dtype(dtype).name]
         call = ffi.new("pycoll_call *", {"dtype": code})
         call.count = max(1, math.ceil(nbytes / lib.pycoll_dtype_bytes(code)))
-        schedule = ffi.new("pycoll_schedule *")
-        check(lib.pycoll_select(lib.pycoll_group_setup(self._live_handle()), call, schedule))
+        setup, schedule = lib.pycoll_group_setup(self._live_handle()), ffi.new("pycoll_schedule *")
+        call.sums = lib.pycoll_sums_for(setup, call)
+        check(lib.pycoll_select(setup, call, schedule))
         return float(schedule.seconds)
 
 

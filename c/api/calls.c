@@ -27,6 +27,8 @@ static pycoll_status check(const pycoll_group_facts *facts, const pycoll_call *c
     if ((pycoll_call_has_root(call) || call->collective >= PYCOLL_SEND) &&
         check_peer(call, facts->setup.embedding->ranks) != PYCOLL_OK)
         return PYCOLL_ERR_ARGUMENT;
+    if (pycoll_check_sums(&facts->setup, call) != PYCOLL_OK)
+        return PYCOLL_ERR_ARGUMENT;
 
     pycoll_call settled = *call;
     if (settled.algorithm == PYCOLL_AUTO && call->collective <= PYCOLL_REDUCE)

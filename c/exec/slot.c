@@ -28,20 +28,22 @@ pycoll_slot *pycoll_slot_create(int index, int channel, int step_capacity) {
 }
 
 size_t pycoll_slot_scratch_bytes(const pycoll_recipe *recipe) {
-    return padded(recipe->scratch.stage_bytes) + padded(recipe->scratch.inbox_bytes);
+    return padded(recipe->scratch.stage_bytes) + padded(recipe->scratch.scales_bytes) +
+           padded(recipe->scratch.inbox_bytes);
 }
 
 void pycoll_describe_data(pycoll_operation *operation) {
     const pycoll_call *call = &operation->plan.call;
     int ranks = operation->plan.setup->embedding->ranks;
     /* The only combining in a call that does not reduce is that of an allgather's parts. */
-    operation->reduction = pycoll_call_reduces(call)
-                               ? (pycoll_reduction){call->dtype, call->op, .ranks = ranks}
-                               : (pycoll_reduction){PYCOLL_UINT8, PYCOLL_BOR, .ranks = 1};
+    operation->reduction =
+        pycoll_call_reduces(call)
+            ? (pycoll_reduction){call->dtype, call->op, .ranks = ranks, .sums = call->sums}
+            : (pycoll_reduction){PYCOLL_UINT8, PYCOLL_BOR, .ranks = 1};
     size_t elements = call->total > 0 ? call->total : call->count * (size_t)ranks;
     operation->streams = call->collective == PYCOLL_ALLGATHER &&
                          elements * pycoll_dtype_bytes(call->dtype) >= LEAST_STREAMED_BYTES;
-    for (pycoll_buffer buffer = 0; buffer <= PYCOLL_STAGE; buffer++)
+    for (pycoll_buffer buffer = 0; buffer <= PYCOLL_SCALES; buffer++)
         operation->unit_bytes[buffer] = pycoll_unit_bytes(call, buffer);
 }
 
@@ -55,7 +57,8 @@ void pycoll_slot_begin(pycoll_slot *slot, pycoll_operation *operation, char *scr
     slot->buffer[PYCOLL_IN] = (char *)operation->in; /* plans never write there */
     slot->buffer[PYCOLL_OUT] = aggregates ? scratch : operation->out;
     slot->buffer[PYCOLL_STAGE] = scratch;
-    slot->operands = scratch + padded(operation->recipe.scratch.stage_bytes);
+    slot->buffer[PYCOLL_SCALES] = scratch + padded(operation->recipe.scratch.stage_bytes);
+    slot->operands = slot->buffer[PYCOLL_SCALES] + padded(operation->recipe.scratch.scales_bytes);
     slot->transport = slot->node = NULL;
     slot->exchange.signature = operation->signature;
     pycoll_cursor_start(&slot->cursor, &slot->plan, slot->index);
@@ -118,10 +121,6 @@ typedef struct {
     int operands;
 } result;
 
-static pycoll_form form_of(pycoll_buffer buffer) {
-    return buffer == PYCOLL_STAGE ? PYCOLL_PARTIAL : PYCOLL_VALUE;
-}
-
 /* The address of `offset` in a buffer. If that is seen through the layout, `*count` shrinks to what
  * is left of the block. */
 static char *locate(const result *work, pycoll_buffer buffer, size_t offset,
@@ -142,6 +141,7 @@ static size_t make_block(const result *work, size_t begin, size_t count) {
     const pycoll_message *message = work->message;
     size_t operands = (size_t)work->operands, value = operands; /* one that is not yet partial */
     const void *sources[operands];
+    pycoll_reduction reduction = operation->reduction;
 
     for (size_t at = 0; at < operands; at++) {
         const pycoll_transfer *receive = &work->receive[at];
@@ -151,9 +151,13 @@ static size_t make_block(const result *work, size_t begin, size_t count) {
         }
         sources[at] =
             locate(work, receive->buffer, receive->source + begin, PYCOLL_GATHERED, &count);
-        if (form_of(receive->buffer) != form_of(step->from) &&
-            pycoll_has_partial_form(operation->reduction.dtype, operation->reduction.op))
+        if (pycoll_form_of(receive->buffer) != pycoll_form_of(step->from) &&
+            pycoll_call_has_partial_form(&slot->plan.call))
             value = at;
+        if (receive->buffer == PYCOLL_IN)
+            reduction.scales =
+                slot->buffer[PYCOLL_SCALES] + (receive->source + begin - step->scales_origin) *
+                                                  operation->unit_bytes[PYCOLL_SCALES];
     }
     char *to = locate(work, step->to, work->receive->offset + begin, PYCOLL_SCATTERED, &count);
     size_t bytes = count * operation->unit_bytes[step->to];
@@ -167,12 +171,12 @@ static size_t make_block(const result *work, size_t begin, size_t count) {
     else if (step->action == PYCOLL_COPY)
         pycoll_copy(to, *sources, bytes);
     else if (slot->exchange.reply_in_place)
-        pycoll_reduce_to_all(&operation->reduction, (void *const *)sources, operands, count);
+        pycoll_reduce_to_all(&reduction, (void *const *)sources, operands, count);
     else if (value < operands)
-        pycoll_reduce_mixed(&operation->reduction, to, sources, operands, value, count);
+        pycoll_reduce_mixed(&reduction, to, sources, operands, value, count);
     else
-        pycoll_reduce(&operation->reduction, to, form_of(step->to), sources, operands,
-                      form_of(step->from), count);
+        pycoll_reduce(&reduction, to, pycoll_form_of(step->to), sources, operands,
+                      pycoll_form_of(step->from), count);
     return count;
 }
 

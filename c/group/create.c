@@ -251,6 +251,7 @@ static pycoll_status embed(making *job) {
         (pycoll_setup){.embedding = group->embedding, .machine = settings->machine, .strict = true};
     group->facts.setup = group->one_hop;
     group->facts.setup.chunk_bytes = settings->chunk_bytes;
+    group->facts.setup.sums = settings->sums;
     group->facts.setup.strict = settings->strict;
     group->facts.setup.aggregators = settings->aggregators;
     return status;

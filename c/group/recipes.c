@@ -10,6 +10,7 @@ enum { REACHES = PYCOLL_SHARED_ARRAYS + 1 };
 struct pycoll_cached_recipe {
     const pycoll_setup *setup; /* NULL while the entry is not valid */
     pycoll_call call;
+    pycoll_sums sums;
     pycoll_recipe recipe;
     bool gains_by_zero_copy[REACHES];
     pycoll_schedule zero_copy[REACHES];
@@ -42,7 +43,9 @@ void pycoll_prepare_agreement(const pycoll_group *group, pycoll_operation *opera
 }
 
 static pycoll_status fill(const pycoll_group *group, const pycoll_setup *setup,
-                          const pycoll_call *call, struct pycoll_cached_recipe *cached) {
+                          const pycoll_call *asked, struct pycoll_cached_recipe *cached) {
+    pycoll_call planned = *asked, *call = &planned;
+    planned.sums = cached->sums = pycoll_sums_for(setup, asked);
     pycoll_schedule *schedule = &cached->recipe.schedule;
     cached->setup = NULL;
     pycoll_status status = pycoll_select(setup, call, schedule);
@@ -59,7 +62,7 @@ static pycoll_status fill(const pycoll_group *group, const pycoll_setup *setup,
     cached->gains_by_zero_copy[PYCOLL_KERNEL_COPY] &=
         on_one_node && pycoll_rounds_reach_node(group->node);
     cached->setup = setup;
-    cached->call = *call;
+    cached->call = *asked;
     return PYCOLL_OK;
 }
 
@@ -95,6 +98,7 @@ pycoll_status pycoll_prepare_operation(pycoll_group *group, const pycoll_setup *
             return status;
     }
     operation->plan = plan_for(group, setup, call, NULL);
+    operation->plan.call.sums = (*cached)->sums;
     operation->recipe = (*cached)->recipe;
     consider_zero_copy(group, *cached, operation);
     return PYCOLL_OK;

@@ -44,6 +44,16 @@ static bool read_algorithm(const char *text, pycoll_settings *settings) {
     return false;
 }
 
+static bool read_sums(const char *text, pycoll_settings *settings) {
+    for (pycoll_sums each = PYCOLL_ACCURATE; each <= PYCOLL_REPRODUCIBLE; each++) {
+        if (is_word(text, pycoll_sums_name(each))) {
+            settings->sums = each;
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool read_threads(const char *text, pycoll_settings *settings) {
     char *end;
     long threads = strtol(text, &end, 10);
@@ -76,6 +86,7 @@ static const text_setting text_settings[] = {
                  "Give a positive number of seconds, or a time such as 10min or 1:30:00."},
     [ALGORITHM] = {"algorithm", "PYCOLL_ALGORITHM", read_algorithm,
                    "Use auto, ring, torus, swing or mpi."},
+    {"sums", "PYCOLL_SUMS", read_sums, "Use accurate, narrow or reproducible."},
     {"threads", "PYCOLL_THREADS", read_threads, "Give a whole number from 1 to 64, or auto."},
     {"transport", "PYCOLL_TRANSPORT", read_transport, "Use auto, mpi or utofu."},
 };
@@ -151,6 +162,7 @@ static void inherit(const pycoll_group *parent, pycoll_settings *settings) {
     settings->timeout_s = parent->roster.timeout_s;
     settings->chunk_bytes = parent->facts.setup.chunk_bytes;
     settings->algorithm = parent->facts.algorithm;
+    settings->sums = parent->facts.setup.sums;
     settings->threads = parent->workers.threads;
     settings->strict = parent->facts.setup.strict;
 }
@@ -227,6 +239,7 @@ void pycoll_list_settings(const pycoll_settings *settings,
     list(lines++, machine, "a profile with fingerprint %08x", (unsigned)machine);
     list(lines++, 0, "algorithm=%s", pycoll_algorithm_name(settings->algorithm));
     list(lines++, 0, "transport=%s", transports[settings->transport]);
+    list(lines++, 0, "sums=%s", pycoll_sums_name(settings->sums));
     list(lines++, 0, "timeout_s=%g", settings->timeout_s);
     list(lines++, 0, "chunk_bytes=%zu", settings->chunk_bytes);
     list(lines++, 0, "strict=%s", settings->strict ? "True" : "False");

@@ -15,6 +15,7 @@ typedef struct {
     size_t chunk_bytes;
     pycoll_algorithm algorithm;
     pycoll_transport_setting transport;
+    pycoll_sums sums;
     bool strict;
     int aggregators;
     int threads; /* this rank's own affair, so never compared */
@@ -30,7 +31,7 @@ typedef struct {
     char text[80];
 } pycoll_setting_line;
 
-enum { PYCOLL_COMPARED_SETTINGS = 8 };
+enum { PYCOLL_COMPARED_SETTINGS = 9 };
 
 void pycoll_list_settings(const pycoll_settings *settings,
                           pycoll_setting_line lines[PYCOLL_COMPARED_SETTINGS]);

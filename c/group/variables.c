@@ -10,8 +10,9 @@
 enum { NAME_BYTES = 24 };
 
 static const char PREFIX[] = "PYCOLL_";
-static const char known[][NAME_BYTES] = {"TOPOLOGY",  "ALGORITHM", "TIMEOUT", "THREADS",
-                                         "TRANSPORT", "PROFILE",   "LOG",     "PRELOAD_MIN_BYTES"};
+static const char known[][NAME_BYTES] = {"TOPOLOGY", "ALGORITHM", "TIMEOUT",
+                                         "THREADS",  "TRANSPORT", "SUMS",
+                                         "PROFILE",  "LOG",       "PRELOAD_MIN_BYTES"};
 
 const char *pycoll_variable(const char *name) {
     const char *value = getenv(name);

@@ -32,6 +32,8 @@ static void program(pycoll_builder *builder) {
         pycoll_build_routed(builder);
         return;
     }
+    if (pycoll_distributes_partials(&plan->call))
+        out = stage;
     builder->cursor->stage_units = builder->range.count;
     reduce(builder);
     pycoll_wire_reduction(

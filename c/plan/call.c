@@ -35,6 +35,12 @@ bool pycoll_call_has_root(const pycoll_call *call) {
            call->collective == PYCOLL_GATHER || call->collective == PYCOLL_SCATTER;
 }
 
+bool pycoll_call_has_partial_form(const pycoll_call *call) {
+    if (call->sums == PYCOLL_ACCURATE)
+        return pycoll_call_reduces(call) && pycoll_has_partial_form(call->dtype, call->op);
+    return call->sums != PYCOLL_NARROW || call->dtype != PYCOLL_BFLOAT16 || call->op != PYCOLL_SUM;
+}
+
 void pycoll_call_describe(const pycoll_call *call, pycoll_text *text) {
     pycoll_collective collective = call->collective;
     pycoll_append(text, "%s", pycoll_collective_name(collective));

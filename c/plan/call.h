@@ -39,6 +39,7 @@ typedef struct {
     /* A reduce_scatter or an allgather with uneven parts: the elements in all of them, and `count`
      * is the largest. Otherwise 0. */
     size_t total;
+    pycoll_sums sums; /* only once it is planned, from pycoll_sums_for */
 } pycoll_call;
 
 /* The size of `count` elements. */
@@ -53,6 +54,9 @@ const char *pycoll_collective_name(pycoll_collective collective);
 const char *pycoll_algorithm_name(pycoll_algorithm algorithm);
 bool pycoll_call_reduces(const pycoll_call *call);
 bool pycoll_call_has_root(const pycoll_call *call);
+
+/* Whether a call's partial results differ from its values. */
+bool pycoll_call_has_partial_form(const pycoll_call *call);
 
 /* Append, for example, "allreduce(count=8, dtype=float32, op=sum)". */
 void pycoll_call_describe(const pycoll_call *call, pycoll_text *text);

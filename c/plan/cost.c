@@ -231,6 +231,20 @@ double pycoll_parts_in_unit(const pycoll_setup *setup, const pycoll_call *call) 
     return pycoll_has_parts(call) || call->collective > PYCOLL_REDUCE ? setup->embedding->ranks : 1;
 }
 
+/* Scales are short integers that go both ways along the call's own schedule. */
+static double scales_s(const pycoll_setup *setup, const pycoll_call *call,
+                       const pycoll_schedule *schedule) {
+    if (!pycoll_needs_scales(setup, call, schedule))
+        return 0;
+    pycoll_call scales = *call;
+    scales.dtype = call->dtype == PYCOLL_FLOAT64 || call->dtype == PYCOLL_COMPLEX64 ? PYCOLL_UINT16
+                   : call->dtype == PYCOLL_COMPLEX128                               ? PYCOLL_UINT32
+                                                                                    : PYCOLL_UINT8;
+    scales.op = PYCOLL_MAX;
+    scales.sums = PYCOLL_ACCURATE;
+    return across_nodes_s(setup, &scales, schedule, true);
+}
+
 double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
                    const pycoll_schedule *schedule) {
     const pycoll_embedding *embedding = setup->embedding;
@@ -248,5 +262,6 @@ double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
     if (embedding->most_local > 1)
         node_s =
             ways * (fragments * machine->node_latency_s + 1.5 * bytes / machine->node_bytes_per_s);
-    return node_s + across_nodes_s(setup, call, schedule, both_ways);
+    return node_s + across_nodes_s(setup, call, schedule, both_ways) +
+           scales_s(setup, call, schedule);
 }

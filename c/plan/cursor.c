@@ -24,6 +24,7 @@ void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int slo
         cursor->next_fragment =
             pycoll_ceil_div(cursor->fragment * (size_t)(turn + 1), (size_t)schedule->window);
     cursor->phases = cursor->phase = 0;
+    cursor->finds_scales = false;
     cursor->order = (uint64_t)turn << STEP_BITS;
 }
 
@@ -34,6 +35,7 @@ uint64_t pycoll_cursor_order(const pycoll_cursor *cursor) {
 void pycoll_cursor_stop(pycoll_cursor *cursor) {
     cursor->phase = cursor->phases;
     cursor->rest.count = 0;
+    cursor->finds_scales = false;
 }
 
 pycoll_range pycoll_cursor_take_fragment(pycoll_cursor *cursor) {
@@ -64,14 +66,27 @@ static bool next_fragment(pycoll_cursor *cursor) {
     if (cursor->phases > 0)
         cursor->order = ((cursor->order >> STEP_BITS) + (uint64_t)cursor->plan->schedule->window)
                         << STEP_BITS;
-    cursor->phase = 0;
-    cursor->index = 0;
     pycoll_build_fragment(cursor, fragment);
     return true;
 }
 
+static bool next_program(pycoll_cursor *cursor) {
+    const pycoll_plan *plan = cursor->plan;
+    if (cursor->finds_scales)
+        pycoll_build_fragment(cursor, cursor->current);
+    else if (!next_fragment(cursor))
+        return false;
+    cursor->finds_scales =
+        !cursor->finds_scales && pycoll_needs_scales(plan->setup, &plan->call, plan->schedule);
+    if (cursor->finds_scales)
+        pycoll_find_scales_instead(cursor);
+    cursor->phase = 0;
+    cursor->index = 0;
+    return true;
+}
+
 bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step) {
-    while (cursor->phase < cursor->phases || next_fragment(cursor)) {
+    while (cursor->phase < cursor->phases || next_program(cursor)) {
         pycoll_phase *phase = &cursor->program[cursor->phase];
         if (cursor->index == phase->steps * phase->passes) {
             cursor->phase++;
@@ -102,7 +117,7 @@ static size_t inbox_bytes_of(const pycoll_phase *phase, size_t most_between_node
 pycoll_scratch pycoll_plan_scratch(const pycoll_plan *plan) {
     const pycoll_schedule *schedule = plan->schedule;
     size_t most_staged = SIZE_MAX, most_received = SIZE_MAX;
-    pycoll_scratch scratch = {0, 0};
+    pycoll_scratch scratch = {0};
     pycoll_cursor cursor;
     pycoll_plan even = *plan;
 
@@ -121,6 +136,11 @@ pycoll_scratch pycoll_plan_scratch(const pycoll_plan *plan) {
         for (int at = 0; at < cursor.phases; at++)
             scratch.inbox_bytes =
                 pycoll_max(scratch.inbox_bytes, inbox_bytes_of(&cursor.program[at], most_received));
+    }
+    if (pycoll_needs_scales(plan->setup, &plan->call, schedule)) {
+        size_t parts = pycoll_has_parts(&plan->call) ? (size_t)plan->setup->embedding->ranks : 1;
+        scratch.scales_bytes = pycoll_min(parts * schedule->fragment, most_staged) *
+                               pycoll_unit_bytes(&plan->call, PYCOLL_SCALES);
     }
     return scratch;
 }

@@ -70,11 +70,21 @@ static double best_chunk_bytes(const pycoll_setup *setup, int depth, double byte
                 (double)machine->eager_bytes + 256);
 }
 
+/* The room that the scales of `units` take, in units of the stage. */
+static size_t room_for_scales(const pycoll_setup *setup, const pycoll_call *call,
+                              const pycoll_schedule *schedule, size_t units) {
+    if (!pycoll_needs_scales(setup, call, schedule))
+        return 0;
+    return pycoll_ceil_div(units * pycoll_unit_bytes(call, PYCOLL_SCALES),
+                           pycoll_unit_bytes(call, PYCOLL_STAGE));
+}
+
 /* The longest message for which a slot's inbox and stage fit its `room`, in units. */
 static size_t longest_message(const pycoll_setup *setup, const pycoll_call *call,
                               const pycoll_schedule *schedule, pycoll_fragment_shape shape,
                               size_t room) {
     size_t staged = shape.messages * (size_t)pycoll_leaders(setup, schedule);
+    size_t scales = room_for_scales(setup, call, schedule, staged);
     if (schedule->unstaged)
         return LONGEST_PIECE_BYTES;
     if (!pycoll_is_staged(setup, call, schedule) && !schedule->entry->adds_once)
@@ -83,7 +93,7 @@ static size_t longest_message(const pycoll_setup *setup, const pycoll_call *call
         staged = shape.staged && setup->embedding->most_local == 1 ? shape.staged : shape.messages;
     bool only_copies =
         call->collective == PYCOLL_ALLGATHER && pycoll_ends_at_owners(setup, schedule);
-    return pycoll_max(1, room / (staged + (only_copies ? 0 : shape.operands)));
+    return pycoll_max(1, room / (staged + scales + (only_copies ? 0 : shape.operands)));
 }
 
 static size_t longest_fragment(const pycoll_setup *setup, const pycoll_call *call,
@@ -96,7 +106,8 @@ static size_t longest_fragment(const pycoll_setup *setup, const pycoll_call *cal
     if (!pycoll_has_parts(call))
         return whole;
     /* Very uneven parts allow longer fragments, even if all the pieces were in one message. */
-    size_t lopsided = pycoll_min(whole, room / (1 + shape.operands));
+    size_t lopsided =
+        pycoll_min(whole, room / (1 + room_for_scales(setup, call, schedule, 1) + shape.operands));
     if (call->total == 0 || lopsided <= ranks)
         return pycoll_max(1, whole / ranks);
     return pycoll_max(whole / ranks, pycoll_max(1, (size_t)((double)(lopsided - ranks) /

@@ -37,7 +37,8 @@ static void distribute_from_owners(const pycoll_phase *phase, size_t index, pyco
 static size_t mailbox_piece(const pycoll_plan *plan, int owners) {
     const pycoll_embedding *embedding = plan->setup->embedding;
     bool staged = pycoll_is_staged(plan->setup, &plan->call, plan->schedule);
-    size_t unit_bytes = pycoll_unit_bytes(&plan->call, staged ? PYCOLL_STAGE : PYCOLL_IN);
+    size_t unit_bytes = pycoll_max(pycoll_unit_bytes(&plan->call, PYCOLL_IN),
+                                   staged ? pycoll_unit_bytes(&plan->call, PYCOLL_STAGE) : 0);
     size_t pieces = (size_t)owners;
     if (embedding->nodes > 1 && plan->call.collective != PYCOLL_BROADCAST)
         pieces = pycoll_max(pieces, (size_t)embedding->most_local - 1);

@@ -19,6 +19,7 @@ core_sources += files(
     'range.c',
     'ring.c',
     'select.c',
+    'sums.c',
     'swing.c',
     'traffic.c',
     'tree.c',

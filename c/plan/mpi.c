@@ -20,7 +20,7 @@ static pycoll_fitness applies(const pycoll_setup *setup, const pycoll_call *call
     (void)flat;
     const pycoll_embedding *embedding = setup->embedding;
     if (call->collective != PYCOLL_ALLREDUCE || call->algorithm != PYCOLL_MPI ||
-        setup->aggregators > 0 || call->count > INT_MAX ||
+        setup->aggregators > 0 || call->count > INT_MAX || call->sums != PYCOLL_ACCURATE ||
         !pycoll_mpi_is_exact(call->dtype, call->op))
         return PYCOLL_UNFIT;
     bool one_hop = embedding->on_switch || embedding->nodes == 1;

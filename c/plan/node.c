@@ -14,11 +14,12 @@
 
 static void alone(pycoll_builder *builder) {
     const pycoll_call *call = &builder->plan->call;
-    bool makes_truth_values =
-        pycoll_call_reduces(call) &&
-        (call->dtype == PYCOLL_BOOL || call->op == PYCOLL_LAND || call->op == PYCOLL_LOR);
-    pycoll_wire(pycoll_build_move(builder, builder->range),
-                makes_truth_values ? PYCOLL_COMBINE : PYCOLL_COPY, builder->in, builder->out);
+    /* Even a lone operand becomes 0 or 1; or, in a reproducible sum, +0 for -0. */
+    bool changes =
+        pycoll_call_reduces(call) && (call->dtype == PYCOLL_BOOL || call->op == PYCOLL_LAND ||
+                                      call->op == PYCOLL_LOR || call->sums == PYCOLL_REPRODUCIBLE);
+    pycoll_wire(pycoll_build_move(builder, builder->range), changes ? PYCOLL_COMBINE : PYCOLL_COPY,
+                builder->in, builder->out);
 }
 
 static void allreduce(pycoll_builder *builder, pycoll_row node) {

@@ -109,6 +109,10 @@ pycoll_phase *pycoll_build_move(pycoll_builder *builder, pycoll_range range) {
     return phase;
 }
 
+bool pycoll_is_move(const pycoll_phase *phase) {
+    return phase->distribute == move_range;
+}
+
 pycoll_row pycoll_axis_row(const pycoll_plan *plan, const pycoll_grid *grid, int axis) {
     const pycoll_embedding *embedding = plan->setup->embedding;
     int cell = grid->cell_of[embedding->node_of[plan->rank]];
@@ -159,7 +163,7 @@ bool pycoll_is_staged(const pycoll_setup *setup, const pycoll_call *call,
     /* Partial results only travel if an element is added to in more than one step. */
     bool adds_once = schedule->entry->adds_once ? embedding->most_local == 1
                                                 : embedding->nodes == 1 || embedding->ranks == 2;
-    return !adds_once && pycoll_has_partial_form(call->dtype, call->op);
+    return (!adds_once && pycoll_call_has_partial_form(call)) || pycoll_distributes_partials(call);
 }
 
 bool pycoll_stage_is_compact(const pycoll_setup *setup, const pycoll_call *call,

@@ -4,6 +4,7 @@
 
 #include "plan/method.h"
 #include "plan/parts.h"
+#include "plan/sums.h"
 #include "plan/verbs.h"
 
 static inline int pycoll_rank_at(const pycoll_plan *plan, const pycoll_row *row, int position) {
@@ -60,6 +61,7 @@ void pycoll_distribute_instead(pycoll_builder *builder, int first, pycoll_place 
 
 /* Append a phase without messages, which moves `range` from one buffer to another. */
 pycoll_phase *pycoll_build_move(pycoll_builder *builder, pycoll_range range);
+bool pycoll_is_move(const pycoll_phase *phase);
 
 /* The row through this rank: along an axis, of its node's ranks, or of all nodes. */
 pycoll_row pycoll_axis_row(const pycoll_plan *plan, const pycoll_grid *grid, int axis);

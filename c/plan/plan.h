@@ -34,7 +34,8 @@ typedef struct {
     pycoll_machine machine;
     size_t chunk_bytes; /* 0 lets the planner choose */
     bool strict;
-    int aggregators; /* further ranks, numbered after the embedding's, that add for the others */
+    int aggregators;  /* further ranks, numbered after the embedding's, that add for the others */
+    pycoll_sums sums; /* the group's wish */
 } pycoll_setup;
 
 typedef enum {
@@ -83,6 +84,13 @@ enum { PYCOLL_METHODS = PYCOLL_BY_MPI + 1 };
 
 const char *pycoll_method_name(pycoll_method method);
 
+/* Refuse a call that cannot have the group's kind of sums. */
+pycoll_status pycoll_check_sums(const pycoll_setup *setup, const pycoll_call *call);
+
+/* The kind of sums that a call gets. It belongs in `call->sums` before the functions below see it.
+ */
+pycoll_sums pycoll_sums_for(const pycoll_setup *setup, const pycoll_call *call);
+
 /* Every schedule that the call's algorithm allows, cut and priced. Returns their number. */
 int pycoll_candidates(const pycoll_setup *setup, const pycoll_call *call,
                       pycoll_schedule candidates[PYCOLL_MAX_CANDIDATES]);
@@ -115,10 +123,17 @@ typedef struct {
 } pycoll_plan;
 
 /* The stage is a slot's own copy of its fragment. If the call reduces, it holds partial results,
- * and the other two hold values. An aggregator's output is its stage's memory. */
-typedef enum { PYCOLL_IN, PYCOLL_OUT, PYCOLL_STAGE } pycoll_buffer;
+ * and the other two hold values. An aggregator's output is its stage's memory. A reproducible
+ * sum also keeps the scales of its whole fragment. */
+typedef enum { PYCOLL_IN, PYCOLL_OUT, PYCOLL_STAGE, PYCOLL_SCALES } pycoll_buffer;
 
-enum { PYCOLL_BUFFERS = PYCOLL_STAGE + 1 };
+enum { PYCOLL_BUFFERS = PYCOLL_SCALES + 1 };
+
+static inline pycoll_form pycoll_form_of(pycoll_buffer buffer) {
+    return buffer == PYCOLL_STAGE    ? PYCOLL_PARTIAL
+           : buffer == PYCOLL_SCALES ? PYCOLL_SCALE
+                                     : PYCOLL_VALUE;
+}
 
 /* The bytes in one unit of the offsets and counts of `buffer`. */
 size_t pycoll_unit_bytes(const pycoll_call *call, pycoll_buffer buffer);
@@ -126,6 +141,7 @@ size_t pycoll_unit_bytes(const pycoll_call *call, pycoll_buffer buffer);
 typedef struct {
     size_t stage_bytes;
     size_t inbox_bytes; /* for the messages that one step reduces or scatters */
+    size_t scales_bytes;
 } pycoll_scratch;
 
 /* What each slot needs. It does not depend on the plan's offsets. */
@@ -182,6 +198,7 @@ typedef struct {
     bool zero_copy;
     pycoll_addressing addressing;
     pycoll_layout layout;
+    size_t scales_origin; /* the `source` in the input of the value whose scale comes first */
     int sends, receives;
     pycoll_transfer *send, *receive; /* the caller's, each with room for pycoll_step_capacity() */
 } pycoll_step;
@@ -274,6 +291,7 @@ struct pycoll_cursor {
     pycoll_layout layout; /* of the user's buffer, for that fragment */
     bool in_owners_order; /* of the layout's parts, else in the order of the ranks */
     size_t stage_units;   /* that the fragment uses */
+    bool finds_scales;    /* the program is the first of the fragment's two */
     uint64_t order;
     int phases, phase;
     size_t index;

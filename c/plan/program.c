@@ -85,9 +85,29 @@ static pycoll_place reduce_into_stage(pycoll_builder *builder, pycoll_place in) 
     return kept;
 }
 
+/* Distribute partial results over the network, so that each node makes its own values of them. */
+static void distribute_partials(pycoll_builder *builder, pycoll_place kept, pycoll_place out) {
+    pycoll_cursor *cursor = builder->cursor;
+    int end = cursor->phases, network = 0;
+    while (network < end && cursor->program[network].row.within_node)
+        network++;
+    pycoll_distribute_back(builder, network, end, kept);
+    if (network == 0) {
+        work_through_stage(&cursor->program[cursor->phases - 1], PYCOLL_COPY, out,
+                           PYCOLL_CONTIGUOUS);
+        return;
+    }
+    move(builder, cursor->program[network - 1].kept, kept, out);
+    pycoll_distribute_back(builder, 0, network, out);
+}
+
 static void allreduce(pycoll_builder *builder, pycoll_place in, pycoll_place out, bool staged) {
     build_to_owners(builder);
     int end = builder->cursor->phases;
+    if (pycoll_distributes_partials(&builder->plan->call)) {
+        distribute_partials(builder, reduce_into_stage(builder, in), out);
+        return;
+    }
     if (staged)
         move(builder, builder->range, reduce_into_stage(builder, in), out);
     else

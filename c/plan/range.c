@@ -12,6 +12,6 @@ pycoll_range pycoll_part(pycoll_range range, int parts, int index) {
 size_t pycoll_unit_bytes(const pycoll_call *call, pycoll_buffer buffer) {
     if (!pycoll_call_reduces(call))
         return 1;
-    return buffer == PYCOLL_STAGE ? pycoll_partial_bytes(call->dtype, call->op)
-                                  : pycoll_dtype_bytes(call->dtype);
+    pycoll_reduction reduction = {call->dtype, call->op, .sums = call->sums};
+    return pycoll_form_bytes(&reduction, pycoll_form_of(buffer));
 }

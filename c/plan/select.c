@@ -1,5 +1,6 @@
 /* Which schedules may serve a call, and which of them is cheapest. */
 #include "plan/cut.h"
+#include "plan/sums.h"
 
 static const pycoll_method_entry *const table[PYCOLL_METHODS] = {
     [PYCOLL_BY_RING] = &pycoll_by_ring,
@@ -59,7 +60,11 @@ int pycoll_candidates(const pycoll_setup *setup, const pycoll_call *call,
                 count += list_cuts(setup, call, (pycoll_method)method, flat, candidates + count);
         }
     }
-    return count;
+    int fit = 0;
+    for (int at = 0; at < count; at++)
+        if (!pycoll_rounds_too_often(setup, call, &candidates[at]))
+            candidates[fit++] = candidates[at];
+    return fit;
 }
 
 /* The algorithm that a profile found to beat the model at about this size, if it may run. */

@@ -230,6 +230,12 @@ static pycoll_fitness applies(const pycoll_setup *setup, const pycoll_call *call
                               (!one_hop_only || stays_one_hop(embedding)));
 }
 
+/* Partners that round only each other's operands would end with different bits. */
+static pycoll_fitness latency_applies(const pycoll_setup *setup, const pycoll_call *call,
+                                      bool flat) {
+    return call->sums == PYCOLL_NARROW ? PYCOLL_UNFIT : applies(setup, call, flat);
+}
+
 static const pycoll_grid *grid(const pycoll_setup *setup, const pycoll_schedule *schedule) {
     return schedule->flat ? NULL : &setup->embedding->torus;
 }
@@ -254,7 +260,7 @@ const pycoll_method_entry pycoll_by_swing_bandwidth = {
 
 const pycoll_method_entry pycoll_by_swing_latency = {
     .name = "swing (latency)",
-    .applies = applies,
+    .applies = latency_applies,
     .has_flat_form = true,
     .reduce = build_swing,
     .grid = grid,

@@ -1,6 +1,7 @@
 #include "plan/traffic.h"
 
 #include "plan/cursor.h"
+#include "plan/sums.h"
 
 #include <stdlib.h>
 
@@ -29,9 +30,7 @@ static void count_sends(tally *total, size_t repeats) {
     }
 }
 
-static void count_fragments(tally *total, pycoll_cursor *cursor, pycoll_range fragment,
-                            size_t repeats) {
-    pycoll_build_fragment(cursor, fragment);
+static void count_program(tally *total, pycoll_cursor *cursor, size_t repeats) {
     for (int at = 0; at < cursor->phases; at++) {
         pycoll_phase *phase = &cursor->program[at];
         phase->access = PYCOLL_AS_WIRED; /* the same bytes go to the same peers */
@@ -43,6 +42,17 @@ static void count_fragments(tally *total, pycoll_cursor *cursor, pycoll_range fr
                 phase->distribute(phase, index, &total->step);
             count_sends(total, repeats);
         }
+    }
+}
+
+static void count_fragments(tally *total, pycoll_cursor *cursor, pycoll_range fragment,
+                            size_t repeats) {
+    const pycoll_plan *plan = total->plan;
+    pycoll_build_fragment(cursor, fragment);
+    count_program(total, cursor, repeats);
+    if (pycoll_needs_scales(plan->setup, &plan->call, plan->schedule)) {
+        pycoll_find_scales_instead(cursor);
+        count_program(total, cursor, repeats);
     }
 }
 

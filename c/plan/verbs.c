@@ -64,7 +64,7 @@ static void send_own(const pycoll_phase *phase, pycoll_step *step, int peer, pyc
     pycoll_layout *layout = &phase->cursor->layout;
     pycoll_range block = {0, 0};
     if (range.count > 0 && phase->addressing == PYCOLL_GATHERED &&
-        !pycoll_has_partial_form(call->dtype, call->op))
+        !pycoll_call_has_partial_form(call))
         block = layout->locate(layout, range.begin);
 
     if (block.count >= range.count) {
@@ -138,7 +138,9 @@ void pycoll_step_receive(const pycoll_phase *phase, pycoll_step *step, int peer,
 
 void pycoll_take_step(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     bool is_local = is_local_pass(phase);
-    step->action = phase->action;
+    /* What a reduction stores from its stage changes form on the way. */
+    step->action =
+        is_local && pycoll_call_reduces(&phase->plan->call) ? PYCOLL_COMBINE : phase->action;
     step->from = is_local && reduces(phase) ? phase->user.buffer : phase->from;
     step->to = is_local && !reduces(phase) ? phase->user.buffer : phase->to;
     step->within_node = phase->row.within_node && !is_local;
@@ -147,6 +149,7 @@ void pycoll_take_step(const pycoll_phase *phase, size_t index, pycoll_step *step
     step->zero_copy = phase->zero_copy;
     bool stays_in_stage = phase->access == PYCOLL_THROUGH_STAGE && !reduces(phase) && !is_local;
     step->addressing = stays_in_stage ? PYCOLL_CONTIGUOUS : phase->addressing;
+    step->scales_origin = step->addressing == PYCOLL_GATHERED ? 0 : phase->cursor->current.begin;
     step->sends = step->receives = 0;
     phase->distribute(phase, reduces(phase) ? phase->steps - 1 - index : index, step);
     if (step->addressing != PYCOLL_CONTIGUOUS)

@@ -27,7 +27,8 @@ typedef struct {
 /* The narrowest types count only to 127, so there at most 12 ranks add up to 10 each. */
 static pattern pattern_of(const sim_call *call) {
     size_t first = (size_t)call->number;
-    if (pycoll_call_reduces(&call->call) && pycoll_dtype_bytes(call->call.dtype) <= 2)
+    if (pycoll_call_reduces(&call->call) &&
+        (call->may_be_narrow || pycoll_dtype_bytes(call->call.dtype) <= 2))
         return (pattern){((size_t)call->size + 11) / 12, 4, 7, first};
     return (pattern){1, 61, 67, first};
 }

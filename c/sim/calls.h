@@ -9,6 +9,7 @@ typedef struct {
     pycoll_call call;
     int rank, size;
     int number; /* among the calls that start together, which all have different data */
+    bool may_be_narrow;
     char *in, *out;
 } sim_call;
 

@@ -83,6 +83,8 @@ static char *prepare_calls(player *self) {
             .rank = self->rank,
             .size = group->size,
             .number = at,
+            .may_be_narrow =
+                self->engine_group && pycoll_group_setup(self->engine_group)->sums == PYCOLL_NARROW,
             .in = buffer + (2 * (size_t)at + 2) * each,
             .out = buffer + (2 * (size_t)at + 3) * each};
         if (sim_holds_data())

@@ -68,6 +68,7 @@ def predict_seconds(
     profile: Profile | str | os.PathLike[str] | None = None,
     members: Sequence[int] | None = None,
     algorithm: str = "auto",
+    sums: str = "accurate",
 ) -> float:
     """The modelled time of one call by `members` (default: all) of a job of `ranks` ranks.
 
@@ -80,4 +81,4 @@ def predict_seconds(
     if not isinstance(profile, Profile):
         profile = Profile() if profile is None else Profile.load(profile)
     call = Call(count, collective, dtype, algorithm=algorithm)
-    return float(Planner(placement, profile.machine).select(call).seconds)
+    return float(Planner(placement, profile.machine, sums=sums).select(call).seconds)

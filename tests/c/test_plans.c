@@ -84,8 +84,12 @@ static void run_slot(int count, int slot) {
 }
 
 /* Small whole numbers: their float32 sums are exact, but their bfloat16 sums are not. */
-static float input_of(int rank, size_t index) {
-    return (float)((index * 37 + (size_t)rank * 101 + index * (size_t)rank) % 251);
+static float input_of(const pycoll_call *call, int rank, size_t index) {
+    if (call->sums == PYCOLL_NARROW) /* smaller still, so that those are exact too */
+        return (float)((index * 5 + (size_t)rank * 3 + index * (size_t)rank) % 11);
+    /* A term would be lost under the scale of another element. */
+    float unit = call->sums == PYCOLL_REPRODUCIBLE && index % 7 % 2 ? 0x1p-60F : 1;
+    return unit * (float)((index * 37 + (size_t)rank * 101 + index * (size_t)rank) % 251);
 }
 
 static void store(pycoll_dtype dtype, char *array, size_t index, float number) {
@@ -109,15 +113,15 @@ static void divide(pycoll_call *call, int workers, bool evenly) {
 
 static float output_of(const pycoll_call *call, int workers, int rank, size_t index) {
     if (call->collective == PYCOLL_BROADCAST)
-        return input_of(call->root, index);
+        return input_of(call, call->root, index);
     for (int owner = 0; call->collective == PYCOLL_ALLGATHER; owner++)
         if (index < starts[owner + 1])
-            return input_of(owner, index - starts[owner]);
+            return input_of(call, owner, index - starts[owner]);
     if (call->collective == PYCOLL_REDUCE_SCATTER)
         index += starts[rank];
     float sum = 0;
     for (int other = 0; other < workers; other++)
-        sum += input_of(other, index);
+        sum += input_of(call, other, index);
     return call->op == PYCOLL_AVG ? sum / (float)workers : sum;
 }
 
@@ -150,7 +154,7 @@ static void prepare(rank_state *rank, pycoll_plan plan) {
     rank->slot = pycoll_slot_create(0, 0, capacity);
     rank->scratch = allocate(pycoll_slot_scratch_bytes(&operation->recipe));
     for (size_t index = 0; index < given; index++)
-        store(call->dtype, in, index, input_of(plan.rank, index));
+        store(call->dtype, in, index, input_of(call, plan.rank, index));
     if (call->collective == PYCOLL_BROADCAST) /* its one buffer is both */
         memcpy(operation->out, in, given * bytes);
 }
@@ -230,12 +234,17 @@ static int check_group(const pycoll_setup *setup, const char *topology) {
         {.dtype = PYCOLL_FLOAT32, .op = PYCOLL_SUM, .algorithm = PYCOLL_AUTO, .count = 1},
         {.dtype = PYCOLL_FLOAT32, .op = PYCOLL_AVG, .algorithm = PYCOLL_RING, .count = 53},
         {.dtype = PYCOLL_BFLOAT16, .op = PYCOLL_SUM, .algorithm = PYCOLL_AUTO, .count = 101},
+        {.dtype = PYCOLL_FLOAT32, .op = PYCOLL_AVG, .count = 29, .sums = PYCOLL_REPRODUCIBLE},
+        {.dtype = PYCOLL_FLOAT32, .op = PYCOLL_SUM, .count = 43, .sums = PYCOLL_NARROW},
     };
     int failures = 0;
     for (int collective = PYCOLL_ALLREDUCE; collective <= PYCOLL_REDUCE; collective++) {
         for (size_t kind = 0; kind < sizeof kinds / sizeof *kinds; kind++) {
             pycoll_call call = kinds[kind];
             call.collective = (pycoll_collective)collective;
+            if ((call.sums != PYCOLL_ACCURATE && !pycoll_call_reduces(&call)) ||
+                (call.sums == PYCOLL_NARROW && setup->embedding->nodes == 1))
+                continue;
             call.root = pycoll_call_has_root(&call) ? setup->embedding->ranks / 2 : 0;
             int forms =
                 collective == PYCOLL_REDUCE_SCATTER || collective == PYCOLL_ALLGATHER ? 2 : 1;

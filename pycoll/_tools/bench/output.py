@@ -21,6 +21,7 @@ def _title(report: dict[str, Any]) -> str:
         "barrier": "barrier",
         "pingpong": "ping-pong of {dtype}, one way between ranks 0 and 1,",
     }.get(report["collective"], "{collective} of {dtype}")
+    what += " with {sums} sums" * (report["sums"] != "accurate")
     return f"{what} on {{topology}}, ranks: {{ranks}}, nodes: {{nodes}}".format(**report)
 
 

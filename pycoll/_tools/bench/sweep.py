@@ -14,7 +14,7 @@ from pycoll._errors import Error
 from pycoll._native import ffi, lib
 from pycoll._tools.bench.cases import BUS_FACTORS, Case
 from pycoll._tools.bench.timing import compare
-from pycoll._tools.plan.planner import bytes_per_count
+from pycoll._tools.plan.planner import SUMS, bytes_per_count
 
 VERSION = 1
 _PEER = "the MPI library"
@@ -39,12 +39,14 @@ class Sweep:
         self.groups = {name: Group(comm, algorithm=name, **settings) for name in algorithms}
 
     def describe(self) -> dict[str, Any]:
-        topology = next(iter(self.groups.values())).topology
+        group = next(iter(self.groups.values()))
+        topology = group.topology
         return {
             "version": VERSION,
             "collective": self.collective,
             "nonblocking": self.nonblocking,
             "dtype": self.dtype,
+            "sums": list(SUMS)[lib.pycoll_group_setup(group._live_handle()).sums],
             "ranks": self.comm.size,
             "nodes": lib.pycoll_topology_nodes(topology._handle),
             "topology": str(topology),

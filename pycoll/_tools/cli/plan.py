@@ -39,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
     profile = Profile() if args.profile is None else Profile.load(args.profile)
     profile = profile.over(args.transport)
     placement = Placement(args.topology, args.ranks)
-    planner = Planner(placement, profile.machine, aggregators=args.aggregators or 0)
+    planner = Planner(placement, profile.machine, aggregators=args.aggregators or 0, sums=args.sums)
     count = -(-args.bytes // bytes_per_count(args.collective, args.dtype, placement.ranks))
     call = Call(count, args.collective, args.dtype, algorithm=args.algorithm)
     schedule = planner.select(call)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from pycoll._tools.cli._common import one_of, positive_int, timeout, whole_number
-from pycoll._tools.plan.planner import ALGORITHMS
+from pycoll._tools.plan.planner import ALGORITHMS, SUMS
 
 # These make no group, which would read the variables for them.
 _WITHOUT_MPI = ("plan", "simulate")
@@ -74,6 +74,7 @@ SETTINGS = (
         "30min",
         commands=("run", "bench"),
     ),
+    Setting("sums", "KIND", one_of(SUMS), f"how floats are added: {', '.join(SUMS)}", "accurate"),
     Setting(
         "aggregators",
         "N",
@@ -127,3 +128,4 @@ def _complete_for_planning(values: dict[str, Any]) -> None:
     if values["algorithm"] == "mpi":
         raise ValueError("the algorithm `mpi` has no plan of pycoll's. Pass --algorithm auto.")
     values["algorithm"] = values["algorithm"] or "auto"
+    values["sums"] = values["sums"] or "accurate"

@@ -61,11 +61,12 @@ def run(args: argparse.Namespace) -> int:
         "algorithm": args.algorithm,
         "bytes": max(call.moved_bytes for call in calls),
         "dtype": args.dtype,
+        "sums": simulation.sums_of(calls[0], args.algorithm),
         "calls": args.calls,
         "network_only": args.network_only,
         "profile": args.profile,
         "checked": simulation.holds_data([calls]),
-        "bound_s": max(map(simulation.bound_s, calls)),
+        "bound_s": max(simulation.bound_s(call, args.algorithm) for call in calls),
         "seconds": {name: max(times) for name, times in by_group.items()},
         "group_seconds": by_group,
     }
@@ -108,6 +109,7 @@ def _describe(report: dict[str, Any], groups: int) -> str:
             f"Simulated {report['collective']} of {format_bytes(report['bytes'])} on "
             f"{report['topology']} ({report['ranks']} ranks"
             + (f"; {report['calls']} calls together" if report["calls"] > 1 else "")
+            + (f"; pycoll's sums {report['sums']}" if report["sums"] != "accurate" else "")
             + (f"; the slowest of {groups} groups" if groups > 1 else "")
             + f"), with {'the links alone' if report['network_only'] else costs}.",
             "",

@@ -21,6 +21,7 @@ def _codes(name_of: Any, count: int) -> dict[str, int]:
 DTYPES = _arrays.DTYPES
 OPS = _operation.OPS
 ALGORITHMS = _operation.ALGORITHMS
+SUMS = _codes(lib.pycoll_sums_name, lib.PYCOLL_KINDS_OF_SUM)
 COLLECTIVES = _codes(lib.pycoll_collective_name, lib.PYCOLL_ALLTOALL + 1)
 
 # Their larger buffer has a part for each rank.
@@ -148,42 +149,56 @@ class Planner:
         chunk_bytes: int = 0,
         strict: bool = False,
         aggregators: int = 0,
+        sums: str = "accurate",
     ) -> None:
         self.placement = placement
         self.aggregators = aggregators
+        self.sums = sums
         self.setup = ffi.new("pycoll_setup *")
         self.setup.embedding = placement.embedding
         self.setup.chunk_bytes = chunk_bytes
         self.setup.strict = strict
         self.setup.aggregators = aggregators
+        self.setup.sums = SUMS[sums]
+        self._sums_of: dict[Call, int] = {}
         if machine is None:
             lib.pycoll_machine_fugaku(ffi.addressof(self.setup, "machine"))
         else:
             self.setup.machine = machine[0]
 
-    def _native(self, call: Call) -> Any:
+    def native(self, call: Call) -> Any:
+        """The pycoll_call, with the kind of sums that it gets."""
         uneven = (call.collective, call.root) == ("alltoall", -1)
         if not (uneven or 0 <= call.root < self.placement.ranks):
             last = self.placement.ranks - 1
             raise ValueError(f"root {call.root} is not in the group. Use 0 to {last}.")
-        return call.native()
+        native = call.native()
+        if call not in self._sums_of:
+            check(lib.pycoll_check_sums(self.setup, native))
+            self._sums_of[call] = lib.pycoll_sums_for(self.setup, native)
+        native.sums = self._sums_of[call]
+        return native
+
+    def sums_of(self, call: Call) -> str:
+        """A group's sums apply to some calls only. The others are accurate."""
+        return list(SUMS)[self.native(call).sums]
 
     def candidates(self, call: Call) -> list[Any]:
         """Every pycoll_schedule that may serve the call."""
         schedules = ffi.new("pycoll_schedule[]", lib.PYCOLL_MAX_CANDIDATES)
-        count = lib.pycoll_candidates(self.setup, self._native(call), schedules)
+        count = lib.pycoll_candidates(self.setup, self.native(call), schedules)
         return [ffi.new("pycoll_schedule *", schedules[index]) for index in range(count)]
 
     def select(self, call: Call) -> Any:
         """The pycoll_schedule that the engine would run."""
         schedule = ffi.new("pycoll_schedule *")
-        check(lib.pycoll_select(self.setup, self._native(call), schedule))
+        check(lib.pycoll_select(self.setup, self.native(call), schedule))
         return schedule
 
     def select_zero_copy(self, call: Call, reach: int) -> Any:
         """The pycoll_schedule for ranks that have a pycoll_reach, or None if it is no better."""
         schedule = ffi.new("pycoll_schedule *")
-        better = lib.pycoll_select_zero_copy(self.setup, self._native(call), reach, schedule)
+        better = lib.pycoll_select_zero_copy(self.setup, self.native(call), reach, schedule)
         return schedule if better else None
 
     def ranks_in(self, schedule: Any) -> int:
@@ -193,6 +208,6 @@ class Planner:
 
     def plan(self, call: Call, schedule: Any, rank: int) -> Any:
         """One rank's pycoll_plan. This planner and `schedule` must outlive it."""
-        native = self._native(call)
+        native = self.native(call)
         fields = {"setup": self.setup, "schedule": schedule, "call": native[0], "rank": rank}
         return ffi.new("pycoll_plan *", fields)

@@ -47,6 +47,7 @@ class Step(NamedTuple):
     sends: list[Transfer]
     receives: list[Transfer]
     zero_copy: bool = False
+    scales_origin: int = 0
 
 
 @dataclass
@@ -61,6 +62,8 @@ class Program:
     mailbox_buffer_bytes: int
     step_capacity: int
     splits: Sequence[Sequence[int]] | None  # uneven parts' units, by sender and receiver
+    sums: int = lib.PYCOLL_ACCURATE
+    scales_bytes: int = 0
 
 
 def extract(
@@ -77,6 +80,7 @@ def extract(
         mailbox_buffer_bytes=lib.pycoll_mailbox_buffer_bytes(planner.setup),
         step_capacity=lib.pycoll_step_capacity(planner.setup),
         splits=splits,
+        sums=planner.native(call).sums,
     )
     # With room to spare, a step that exceeds its capacity is reported and corrupts nothing.
     room = 2 * (program.step_capacity + planner.ranks_in(schedule))
@@ -95,6 +99,7 @@ def extract(
         scratch = lib.pycoll_plan_scratch(plan)
         program.stage_bytes.append(scratch.stage_bytes)
         program.inbox_bytes.append(scratch.inbox_bytes)
+        program.scales_bytes = scratch.scales_bytes
         for index, slot in enumerate(program.slots):
             lib.pycoll_cursor_start(cursor, plan, index)
             slot.append([])
@@ -128,5 +133,12 @@ def _copy_step(step: Any, rank: int) -> Step:
             receives[index] = t._replace(gathered=_blocks(step, t.source, t.units))
     flags = step.within_node, step.overwrites_sends, step.returns_result
     return Step(
-        step.action, getattr(step, "from"), step.to, *flags, sends, receives, step.zero_copy
+        step.action,
+        getattr(step, "from"),
+        step.to,
+        *flags,
+        sends,
+        receives,
+        step.zero_copy,
+        step.scales_origin,
     )

@@ -91,6 +91,7 @@ def _replanned(planner: Planner, aggregators: int) -> Planner:
         chunk_bytes=setup.chunk_bytes,
         strict=setup.strict,
         aggregators=aggregators,
+        sums=planner.sums,
     )
 
 
@@ -99,8 +100,11 @@ def _alternatives(planner: Planner, call: Call) -> dict[str, float]:
     best: dict[str, float] = {}
     alone = _replanned(planner, 0)
     for algorithm in ("ring", "torus", "auto"):
-        for schedule in alone.candidates(dataclasses.replace(call, algorithm=algorithm)):
+        other = dataclasses.replace(call, algorithm=algorithm)
+        for schedule in alone.candidates(other):
             name = method_name(schedule)
+            if alone.sums_of(other) != planner.sums_of(call):
+                name += f" ({alone.sums_of(other)})"
             best[name] = min(schedule.seconds, best.get(name, schedule.seconds))
     return best
 
@@ -162,10 +166,13 @@ def build(planner: Planner, call: Call, schedule: Any, *, edges: bool) -> dict[s
         "dtype": call.dtype,
         "bytes": call.count * bytes_per_count(call.collective, call.dtype, placement.ranks),
         "algorithm": call.algorithm,
+        "sums_asked": planner.sums,
+        "sums": planner.sums_of(call),
         "method": method_name(schedule),
         "lanes": schedule.lanes,
         "strands": slots,
-        "scratch_bytes": slots * max(s.stage_bytes + s.inbox_bytes for s in scratches),
+        "scratch_bytes": slots
+        * max(s.stage_bytes + s.inbox_bytes + s.scales_bytes for s in scratches),
         "rings": _describe_rings(placement, schedule),
         "gap": {"hops": gap.hops, "ranks": list(gap.ranks)} if gap.hops > 1 else None,
         "surveyed_ranks": len(sources),
@@ -240,6 +247,9 @@ def as_text(report: dict[str, Any]) -> str:
         *_link_lines(report),
         ("Predicted", f"{format_seconds(report['predicted_seconds'])} (modelled{assuming})"),
     ]
+    if report["sums_asked"] != "accurate":
+        unmet = f": this call cannot be {report['sums_asked']}"
+        lines.insert(1, ("Sums", report["sums"] + unmet * (report["sums"] == "accurate")))
     others = sorted(report["alternatives"].items(), key=lambda item: item[1])
     if listed := [f"{name} {format_seconds(s)}" for name, s in others if name != report["method"]]:
         lines.append(("Other plans", ", ".join(listed)))

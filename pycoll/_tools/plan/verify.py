@@ -15,10 +15,20 @@ from typing import NamedTuple
 from pycoll._native import lib
 from pycoll._tools.plan.program import Program, Step, Transfer
 from pycoll._tools.plan.rules import check_limits, check_return, route_of
-from pycoll._tools.plan.symbolic import ZERO, Algebra, Memory, PlanError, Run, cut_runs, ranks_in
+from pycoll._tools.plan.symbolic import (
+    ZERO,
+    Algebra,
+    Memory,
+    PlanError,
+    Run,
+    Term,
+    cut_runs,
+    ranks_in,
+)
 
-IN, OUT, STAGE = lib.PYCOLL_IN, lib.PYCOLL_OUT, lib.PYCOLL_STAGE
-_BUFFER_NAMES = {IN: "input", OUT: "output", STAGE: "stage"}
+IN, OUT, STAGE, SCALES = lib.PYCOLL_IN, lib.PYCOLL_OUT, lib.PYCOLL_STAGE, lib.PYCOLL_SCALES
+VALUE, PARTIAL, SCALE = lib.PYCOLL_VALUE, lib.PYCOLL_PARTIAL, lib.PYCOLL_SCALE
+_BUFFER_NAMES = {IN: "input", OUT: "output", STAGE: "stage", SCALES: "scales"}
 
 
 def verify(program: Program, *, in_place: bool, one_hop: bool) -> list[list[Run]]:
@@ -45,7 +55,7 @@ class _Span(NamedTuple):
 
 class _Message(NamedTuple):
     transfer: Transfer
-    partial: bool
+    form: int
     runs: list[Run]
 
 
@@ -63,8 +73,8 @@ class _Execution:
     def __init__(self, program: Program, in_place: bool, one_hop: bool) -> None:
         self.program, self.one_hop = program, one_hop
         call = program.call.native()
-        self.reduces = lib.pycoll_call_reduces(call)
-        self.two_forms = self.reduces and lib.pycoll_has_partial_form(call.dtype, call.op)
+        call.sums = program.sums
+        self.two_forms = lib.pycoll_call_has_partial_form(call)
         self.associative = lib.pycoll_op_is_associative(call.dtype, call.op)
         self.unit_bytes = {buffer: lib.pycoll_unit_bytes(call, buffer) for buffer in _BUFFER_NAMES}
         self.part = call.count * lib.pycoll_dtype_bytes(call.dtype) // self.unit_bytes[IN]
@@ -156,8 +166,8 @@ class _Execution:
 
     # ---- Memory
 
-    def _is_partial(self, buffer: int) -> bool:
-        return bool(self.two_forms and buffer == STAGE)
+    def _form_of(self, buffer: int) -> int:
+        return int({STAGE: PARTIAL if self.two_forms else VALUE, SCALES: SCALE}.get(buffer, VALUE))
 
     def _span(self, rank: int, buffer: int, offset: int, units: int, *, write: bool) -> _Span:
         view = self.ranks[rank].views[buffer]
@@ -169,7 +179,7 @@ class _Execution:
         if write and buffer == IN:
             raise PlanError("the input is written to")
         span = _Span(view.memory, view.start + offset, view.start + offset + units)
-        if buffer != STAGE:
+        if buffer in (IN, OUT):
             self.touched[span.memory].add((span.begin, span.end, self.slot, write))
         return span
 
@@ -217,12 +227,12 @@ class _Execution:
         state.arrived = {}
         state.unmatched = 1  # so that the step cannot finish while it is being posted
         for send, span in zip(step.sends, read):
-            partial = self._is_partial(send.buffer)
-            if partial != self._is_partial(step.origin):
+            form = self._form_of(send.buffer)
+            if form != self._form_of(step.origin):
                 raise PlanError("a send is read in another form than the step's")
             state.unmatched += 1
             runs = span.memory.read(span.begin, send.units)
-            self.sent[rank, send.peer].append(_Message(send, partial, runs))
+            self.sent[rank, send.peer].append(_Message(send, form, runs))
             self._match(rank, send.peer)
         for index, receive in enumerate(step.receives):
             if receive.peer != rank:
@@ -252,7 +262,7 @@ class _Execution:
             raise PlanError(
                 f"{message.transfer.units} units {pair} meet a receive of {receive.units}"
             )
-        if message.partial != self._is_partial(step.origin):
+        if message.form != self._form_of(step.origin):
             raise PlanError(f"a message {pair} is received in another form")
         if route_of(step, receive) != route_of(other.steps[other.at], message.transfer):
             raise PlanError(f"a message {pair} is looked for in the wrong place")
@@ -273,10 +283,10 @@ class _Execution:
             if receive.peer != rank:
                 yield self.ranks[rank].arrived[index]._replace(transfer=receive)
             elif step.action == lib.PYCOLL_CLEAR:
-                yield _Message(receive, False, [Run(receive.units, ZERO, 0)])
+                yield _Message(receive, VALUE, [Run(receive.units, ZERO, 0)])
             else:
                 yield _Message(
-                    receive, self._is_partial(receive.buffer), self._own(rank, step, receive)
+                    receive, self._form_of(receive.buffer), self._own(rank, step, receive)
                 )
 
     def _own(self, rank: int, step: Step, receive: Transfer) -> list[Run]:
@@ -285,6 +295,29 @@ class _Execution:
         if sources != targets and any(s.overlaps(t) for s in sources for t in targets):
             raise PlanError("a result overlaps its operand at an offset")
         return [run for s in sources for run in s.memory.read(s.begin, s.end - s.begin)]
+
+    def _check_kind_of_sum(self, rank: int, step: Step, operands: list[_Message]) -> None:
+        """What narrow and reproducible sums ask of a result that is made from values."""
+        program, form = self.program, self._form_of(step.target)
+        mixed = any(operand.form == PARTIAL for operand in operands)
+        if program.sums == lib.PYCOLL_NARROW and mixed and step.overwrites_sends:
+            raise PlanError("two ranks make one result, and each rounds the other's operand")
+        if program.sums != lib.PYCOLL_REPRODUCIBLE or form == SCALE:
+            return
+        if form == VALUE:
+            if len(operands) != program.workers:
+                raise PlanError("a reproducible sum is rounded before it has all its terms")
+            return
+        own = [each for each in operands if each.transfer.peer == rank and each.form == VALUE]
+        if not own:
+            raise PlanError("terms are added by a rank that cannot tell where their scales are")
+        place = own[0].transfer.source - step.scales_origin, own[0].transfer.units
+        span = self._span(rank, SCALES, *place, write=False)
+        scales = span.memory.read(span.begin, span.end - span.begin)
+        if any(run.term.ranks != (1 << program.workers) - 1 for run in scales):
+            raise PlanError("a scale leaves out some ranks' terms")
+        # Combining fails where the elements differ.
+        self.algebra.combine([run._replace(term=Term(0)) for run in scales], own[0].runs)
 
     def _finish(self, rank: int) -> None:
         state = self.ranks[rank]
@@ -295,15 +328,17 @@ class _Execution:
             self._operands(rank, step), lambda operand: operand.transfer.offset
         ):
             first, *others = operands = list(group)
-            changes_form = first.partial != self._is_partial(step.target)
+            changes_form = first.form != self._form_of(step.target)
             if not combines and (others or changes_form):
                 raise PlanError("a copy would have to add, or to change form")
-            values = [operand for operand in operands if not operand.partial]
+            values = [operand for operand in operands if operand.form == VALUE]
             if 0 < len(values) < len(operands) and [v.transfer.peer for v in values] != [rank]:
                 raise PlanError("the operands of a reduction differ in form")
             reads_values = self.two_forms and (others or changes_form)
             if reads_values and any(run.term.operands for value in values for run in value.runs):
                 raise PlanError("a result that was already rounded is combined again")
+            if combines and values:
+                self._check_kind_of_sum(rank, step, operands)
             runs = first.runs
             for other in others:
                 runs = self.algebra.combine(runs, other.runs)
@@ -329,6 +364,9 @@ class _Execution:
             state.steps, state.at = self.program.slots[self.slot][rank], 0
             room = self.program.stage_bytes[rank]
             state.views[STAGE] = _View(Memory(), 0, room // self.unit_bytes[STAGE])
+            if self.program.scales_bytes:
+                scales = self.program.scales_bytes // self.unit_bytes[SCALES]
+                state.views[SCALES] = _View(Memory(), 0, scales)
             if rank >= self.program.workers:
                 state.views[OUT] = _View(Memory(), 0, room // self.unit_bytes[OUT])
         for rank in range(len(self.ranks)):

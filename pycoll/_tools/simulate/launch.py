@@ -76,8 +76,20 @@ class Simulation:
     def place(self, call: Call) -> planner.Placement:
         return planner.Placement(self.topology, self.ranks, call.ranks)
 
-    def bound_s(self, call: Call) -> float:
-        return link_bound_s(self.place(call), call, self.machine)
+    def sums_of(self, call: Call, algorithm: str = "auto") -> str:
+        """The kind of sums that pycoll gives this call."""
+        sums = str(self.settings.get("sums", "accurate"))
+        if sums == "accurate":
+            return sums
+        machine = Profile(**self.machine)
+        group = planner.Planner(self.place(call), machine.machine, strict=self.strict, sums=sums)
+        return group.sums_of(
+            planner.Call(call.count, call.collective, call.dtype, "sum", algorithm)
+        )
+
+    def bound_s(self, call: Call, algorithm: str = "auto") -> float:
+        halved = call.dtype == "float32" and self.sums_of(call, algorithm) == "narrow"
+        return link_bound_s(self.place(call), call, self.machine) / (2 if halved else 1)
 
     def holds_data(self, rounds: Rounds) -> bool:
         """Whether `run` moves real data and checks the results. The times are the same."""

@@ -1,0 +1,71 @@
+"""The plans of narrow and reproducible sums."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from test_plans import placements, verify_all
+
+from pycoll._native import lib
+from pycoll._tools.plan.planner import Call, Placement, Planner, bytes_per_count
+from pycoll._tools.plan.program import extract
+from pycoll._tools.plan.symbolic import PlanError
+from pycoll._tools.plan.verify import verify
+
+THRESHOLD_BYTES = 256 << 10
+
+
+@pytest.mark.parametrize("sums", ["narrow", "reproducible"])
+@settings(max_examples=40)
+@given(data=st.data(), placed=placements(), in_place=st.booleans())
+def test_plans_hold_on_any_group(sums, data, placed, in_place):
+    placement = Placement(*placed)
+    collective = data.draw(st.sampled_from(["allreduce", "reduce_scatter", "reduce"]))
+    dtype = data.draw(st.sampled_from(["float32", "float32", "bfloat16", "float16", "complex128"]))
+    unit = bytes_per_count(collective, dtype, placement.ranks)
+    count = data.draw(st.integers(1, 70)) + (sums == "narrow") * THRESHOLD_BYTES // unit
+    chunks = data.draw(st.sampled_from([0, 3, 20]), label="chunks")
+    planner = Planner(
+        placement,
+        chunk_bytes=chunks and count * unit // chunks + 1,
+        aggregators=data.draw(st.sampled_from([0, 0, 0, 2]), label="aggregators"),
+        sums=sums,
+    )
+    op = data.draw(st.sampled_from(["sum", "avg"]))
+    algorithm = data.draw(st.sampled_from(["auto", "ring", "swing"]))
+    root = data.draw(st.integers(0, placement.ranks - 1)) if collective == "reduce" else 0
+
+    assert verify_all(planner, Call(count, collective, dtype, op, algorithm, root), in_place)
+
+
+def test_the_verifier_notices_scales_that_are_misplaced_or_missing():
+    planner, call = Planner(Placement("3x3"), sums="reproducible"), Call(90, algorithm="ring")
+    for fault, complaint in [
+        (lambda step: step._replace(scales_origin=step.scales_origin + 1), "element|never written"),
+        (lambda step: step._replace(sends=[], receives=[]) if is_telling(step) else step, "leaves"),
+    ]:
+        program = extract(planner, call, planner.select(call))
+        verify(program, in_place=True, one_hop=True)
+        program.slots = [[list(map(fault, steps)) for steps in slot] for slot in program.slots]
+        with pytest.raises(PlanError, match=complaint):
+            verify(program, in_place=True, one_hop=True)
+
+
+def is_telling(step):
+    return (step.action, step.target) == (lib.PYCOLL_COPY, lib.PYCOLL_SCALES)
+
+
+@pytest.mark.parametrize(
+    ("topology", "call", "is_narrow"),
+    [
+        ("4x4", Call(THRESHOLD_BYTES // 4), True),
+        ("4x4", Call(THRESHOLD_BYTES // 4 - 1), False),
+        ("4x4", Call(THRESHOLD_BYTES // 32, "reduce_scatter", "bfloat16"), True),
+        ("16x16x16", Call(1 << 27), True),
+        ("16x16x16", Call(1 << 27, algorithm="ring"), False),
+        ("64", Call(1 << 27, algorithm="ring"), True),
+        ("66", Call(1 << 27, algorithm="ring"), False),
+    ],
+)
+def test_only_long_vectors_on_short_chains_are_narrow(topology, call, is_narrow):
+    planner = Planner(Placement(topology), sums="narrow")
+    assert (planner.native(call).sums == lib.PYCOLL_NARROW) == is_narrow
