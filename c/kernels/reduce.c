@@ -1,4 +1,5 @@
 /* Choose an instruction set, and run its loops over any number of inputs. */
+#include "kernels/claim.h"
 #include "kernels/table.h"
 
 #include <stdatomic.h>
@@ -426,8 +427,15 @@ void pycoll_reduce_to_all(const pycoll_reduction *reduction, void *const *arrays
         if (head > 0) {
             work.loops->share(arrays[0], arrays[1], head, work.mean);
         }
-        work.loops->share((char *)arrays[0] + head * word_bytes,
-                          (char *)arrays[1] + head * word_bytes, work.words - head, work.mean);
+        for (size_t at = head, most = PYCOLL_CLAIMED_BYTES / word_bytes; at < work.words;
+             at += most) {
+            char *left = (char *)arrays[0] + at * word_bytes,
+                 *right = (char *)arrays[1] + at * word_bytes;
+            pycoll_claim_ahead(left, (work.words - at) * word_bytes);
+            pycoll_claim_ahead(right, (work.words - at) * word_bytes);
+            work.loops->share(left, right, work.words - at < most ? work.words - at : most,
+                              work.mean);
+        }
     } else if (inputs == 1) {
         reduce_one(reduction, &work, arrays[0], PYCOLL_VALUE, arrays[0], PYCOLL_VALUE);
     } else {
@@ -447,5 +455,9 @@ void pycoll_relay(void *to, void *via, const void *from, size_t bytes) {
     size_t head = bytes < ALIGN_FROM_BYTES ? 0 : -(uintptr_t)via % VECTOR_BYTES;
     const pycoll_kernel_table *table = set_in_use()->table;
     table->relay(to, via, from, head);
-    table->relay((char *)to + head, (char *)via + head, (const char *)from + head, bytes - head);
+    for (size_t at = head; at < bytes; at += PYCOLL_CLAIMED_BYTES) {
+        pycoll_claim_ahead((char *)via + at, bytes - at);
+        table->relay((char *)to + at, (char *)via + at, (const char *)from + at,
+                     bytes - at < PYCOLL_CLAIMED_BYTES ? bytes - at : PYCOLL_CLAIMED_BYTES);
+    }
 }
