@@ -1,9 +1,12 @@
 /* What a core pays for touching memory. There are no caches: every byte that is read or written is
- * traffic in the rank's domain. The kernels of kernels.h are charged here too, whoever calls. */
+ * traffic in the rank's domain. */
 #ifndef SIM_CORES_H
 #define SIM_CORES_H
 
 #include <stddef.h>
+
+/* The traffic of one core on an idle node. An addition reads two operands and writes one. */
+double sim_core_bytes_per_s(void);
 
 /* Keep this core busy with `traffic_bytes`, which would take it `alone_s` on an idle node. */
 void sim_work(double traffic_bytes, double alone_s);

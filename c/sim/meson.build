@@ -9,7 +9,7 @@ foreach source : core_sources
 endforeach
 
 charged_kernels = []
-foreach kernel : ['pycoll_reduce', 'pycoll_reduce_to_all', 'pycoll_relay']
+foreach kernel : ['pycoll_reduce', 'pycoll_reduce_mixed', 'pycoll_reduce_to_all', 'pycoll_relay']
     charged_kernels += f'-Wl,--wrap=@kernel@'
 endforeach
 
@@ -23,6 +23,7 @@ executable(
         'events.c',
         'flows.c',
         'job.c',
+        'kernels.c',
         'links.c',
         'main.c',
         'memory.c',

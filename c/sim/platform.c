@@ -24,6 +24,11 @@ void pycoll_copy(void *to, const void *from, size_t bytes) {
     sim_copy(to, from, bytes, sim_copy_bytes_per_s(to, from));
 }
 
+void pycoll_clear(void *to, size_t bytes) {
+    sim_work((double)bytes, (double)bytes / sim_core_bytes_per_s());
+    memset(to, 0, sim_live_bytes(to, bytes));
+}
+
 double pycoll_now(void) {
     return sim_now();
 }

@@ -19,6 +19,7 @@ static const bool pycoll_simulated = true;
 void *pycoll_scratch_alloc(size_t bytes);
 void pycoll_scratch_free(void *scratch);
 void pycoll_copy(void *to, const void *from, size_t bytes);
+void pycoll_clear(void *to, size_t bytes);
 double pycoll_now(void);
 void pycoll_tell_node(void);
 void pycoll_await_news(void);
@@ -36,6 +37,10 @@ static inline void pycoll_scratch_free(void *scratch) {
 
 static inline void pycoll_copy(void *to, const void *from, size_t bytes) {
     memcpy(to, from, bytes);
+}
+
+static inline void pycoll_clear(void *to, size_t bytes) {
+    memset(to, 0, bytes);
 }
 
 static inline double pycoll_now(void) {
