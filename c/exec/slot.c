@@ -163,7 +163,7 @@ static size_t make_block(const result *work, size_t begin, size_t count) {
     size_t bytes = count * operation->unit_bytes[step->to];
 
     if (step->action == PYCOLL_CLEAR)
-        memset(to, 0, bytes);
+        pycoll_clear(to, bytes);
     else if (step->action == PYCOLL_COPY && *sources == to)
         return count;
     else if (step->action == PYCOLL_COPY && operation->streams && step->to == PYCOLL_OUT)

@@ -55,24 +55,52 @@ pycoll_status pycoll_announce(pycoll_group *group, const pycoll_request *request
 
 /* ---- Collectives with a prelude ---- */
 
-/* An uneven alltoall first tells each rank how much it is about to get. */
+/* An uneven alltoall first tells each rank how much it is about to get. All ranks thereby also
+ * learn the extremes among all parts, which decide the plan. */
+typedef struct {
+    uint64_t bytes;
+    uint64_t least_bytes, most_bytes; /* among the sender's parts */
+} split;
+
+static split *splits_received(const pycoll_group *group, const pycoll_running *running) {
+    return (split *)running->memory + group->embedding->ranks;
+}
+
+static void widen(split *extremes, uint64_t least_bytes, uint64_t most_bytes) {
+    if (least_bytes < extremes->least_bytes)
+        extremes->least_bytes = least_bytes;
+    if (most_bytes > extremes->most_bytes)
+        extremes->most_bytes = most_bytes;
+}
+
 static pycoll_status start_comparing_splits(pycoll_group *group, pycoll_running *running) {
-    static const pycoll_call work = {PYCOLL_ALLTOALL, PYCOLL_UINT64, .count = 1};
+    static const pycoll_call work = {PYCOLL_ALLTOALL, PYCOLL_UINT8, .count = sizeof(split)};
     const size_t *offsets = running->request->arguments.in_offsets;
     size_t ranks = (size_t)group->embedding->ranks;
     if (!running->memory)
-        running->memory = malloc(2 * ranks * sizeof(uint64_t));
-    uint64_t *bytes = running->memory; /* for each rank, then from each */
-    if (!bytes)
+        running->memory = malloc(2 * ranks * sizeof(split));
+    split *sent = running->memory, own = {.least_bytes = UINT64_MAX};
+    if (!sent)
         return pycoll_out_of_memory("an alltoall's splits");
     pycoll_status status =
-        prepare(group, running, &group->facts.setup, &work, bytes, bytes + ranks);
+        prepare(group, running, &group->facts.setup, &work, sent, splits_received(group, running));
     if (status != PYCOLL_OK)
         return status;
     for (size_t rank = 0; rank < ranks; rank++)
-        bytes[rank] = offsets[rank + 1] - offsets[rank];
+        widen(&own, offsets[rank + 1] - offsets[rank], offsets[rank + 1] - offsets[rank]);
+    for (size_t rank = 0; rank < ranks; rank++)
+        sent[rank] = (split){offsets[rank + 1] - offsets[rank], own.least_bytes, own.most_bytes};
     running->in_prelude = true;
     return start(group, running, SPLITS);
+}
+
+static void bound_parts(const pycoll_group *group, const pycoll_running *running,
+                        pycoll_call *call) {
+    const split *received = splits_received(group, running);
+    split all = *received;
+    for (int rank = 1; rank < group->embedding->ranks; rank++)
+        widen(&all, received[rank].least_bytes, received[rank].most_bytes);
+    pycoll_call_bound_parts(call, all.least_bytes, all.most_bytes);
 }
 
 static bool splits_match(pycoll_group *group, const pycoll_running *running) {
@@ -82,7 +110,7 @@ static bool splits_match(pycoll_group *group, const pycoll_running *running) {
     size_t unit_bytes = pycoll_dtype_bytes(request->identity.call.dtype);
     int ranks = group->embedding->ranks;
     for (int rank = 0; rank < ranks; rank++) {
-        size_t sent = ((const uint64_t *)running->memory)[ranks + rank];
+        size_t sent = splits_received(group, running)[rank].bytes;
         size_t expected = offsets[rank + 1] - offsets[rank];
         if (sent == expected)
             continue;
@@ -123,7 +151,7 @@ static pycoll_status prepare_data(pycoll_group *group, pycoll_running *running) 
     const pycoll_arguments *arguments = &running->request->arguments;
     pycoll_call work = running->request->identity.call;
     if (work.collective == PYCOLL_ALLTOALL && arguments->in_offsets)
-        work.count = 1; /* the offsets give the sizes */
+        bound_parts(group, running, &work);
     if (work.algorithm == PYCOLL_MPI && !group->wire->ops->allreduce)
         work.algorithm = PYCOLL_AUTO;
     const void *in = work.collective == PYCOLL_BROADCAST ? arguments->out : arguments->in;

@@ -12,6 +12,20 @@ void pycoll_call_measure_parts(pycoll_call *call, const size_t *offsets, int ran
     call->total = even ? 0 : offsets[ranks] / element_bytes;
 }
 
+/* Splits change from call to call. A bound is one of four steps between two powers of two, so that
+ * its plan is usually in the cache. */
+void pycoll_call_bound_parts(pycoll_call *call, size_t least_bytes, size_t most_bytes) {
+    size_t count = most_bytes / pycoll_dtype_bytes(call->dtype), step = 1;
+    if (least_bytes == most_bytes && count > 0) {
+        call->root = 0;
+        call->count = count;
+        return;
+    }
+    while (count / step >= 8)
+        step *= 2;
+    call->count = count > 0 ? (count + step - 1) / step * step : 1;
+}
+
 const char *pycoll_collective_name(pycoll_collective collective) {
     static const char *const names[PYCOLL_COLLECTIVES] = {
         "allreduce", "reduce_scatter", "allgather", "broadcast", "reduce",

@@ -34,7 +34,7 @@ typedef struct {
     pycoll_algorithm algorithm;
     int root;
     /* Where a buffer has a part for each rank, the elements in one part. An alltoall with uneven
-     * parts has a count of 0 and a `root` of -1. */
+     * parts has a `root` of -1, and a count of 0 until pycoll_call_bound_parts has set it. */
     size_t count;
     /* A reduce_scatter or an allgather with uneven parts: the elements in all of them, and `count`
      * is the largest. Otherwise 0. */
@@ -49,6 +49,10 @@ static inline size_t pycoll_call_bytes(const pycoll_call *call) {
 
 /* Set `count` and `total` from the byte offsets of the ranks' parts, and then of the end. */
 void pycoll_call_measure_parts(pycoll_call *call, const size_t *offsets, int ranks);
+
+/* Make an uneven alltoall ready to plan, from the least and most bytes in any part of any rank. Its
+ * `count` becomes a bound on the parts. If they are all equal, it becomes an even one. */
+void pycoll_call_bound_parts(pycoll_call *call, size_t least_bytes, size_t most_bytes);
 
 const char *pycoll_collective_name(pycoll_collective collective);
 const char *pycoll_algorithm_name(pycoll_algorithm algorithm);

@@ -1,5 +1,6 @@
 core_sources += files(
     'aggregators.c',
+    'bruck.c',
     'call.c',
     'cost.c',
     'cursor.c',
@@ -17,8 +18,10 @@ core_sources += files(
     'profile.c',
     'program.c',
     'range.c',
+    'relay.c',
     'ring.c',
     'select.c',
+    'shifts.c',
     'sums.c',
     'swing.c',
     'traffic.c',

@@ -69,7 +69,7 @@ extern const pycoll_method_entry pycoll_by_swing_bandwidth, pycoll_by_swing_late
 extern const pycoll_method_entry pycoll_by_node, pycoll_by_node_at_once;
 extern const pycoll_method_entry pycoll_by_zero_copy;
 extern const pycoll_method_entry pycoll_by_aggregators;
-extern const pycoll_method_entry pycoll_by_pairs;
+extern const pycoll_method_entry pycoll_by_pairs, pycoll_by_relay, pycoll_by_bruck;
 extern const pycoll_method_entry pycoll_by_mpi;
 
 static inline pycoll_fitness pycoll_competes_if(bool condition) {

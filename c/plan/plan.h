@@ -51,6 +51,8 @@ typedef enum {
     PYCOLL_BY_ZERO_COPY,    /* one node: ranks reach into each other's buffers */
     PYCOLL_BY_AGGREGATORS,
     PYCOLL_BY_PAIRS, /* gather, scatter and alltoall: straight to the receiver */
+    PYCOLL_BY_RELAY, /* alltoall: from neighbour to neighbour */
+    PYCOLL_BY_BRUCK, /* alltoall: short parts, combined along the axes */
     PYCOLL_BY_MPI
 } pycoll_method;
 
@@ -72,6 +74,7 @@ typedef struct {
     const pycoll_method_entry *entry; /* the method's row in the table of select.c */
     bool flat;                        /* swing only: take the nodes as one row, not axis by axis */
     bool unstaged; /* allgather only: each piece of a part is a message, from output to output */
+    int radix;     /* bruck only: a round sends one message less than this */
     int lanes;
     pycoll_lane lane[PYCOLL_MAX_LANES];
     int window;      /* slots per lane */
@@ -277,7 +280,12 @@ struct pycoll_phase {
             size_t chunks, first;
             size_t end[PYCOLL_MAX_CHILDREN + 1]; /* of the kept range, then of each subtree's */
         } forest;
-        size_t pieces;
+        struct {
+            size_t slot, stride, pieces;
+        } shifts;
+        struct {
+            int axis, weight;
+        } digit;
     } as;
 };
 

@@ -15,6 +15,8 @@ static const pycoll_method_entry *const table[PYCOLL_METHODS] = {
     [PYCOLL_BY_ZERO_COPY] = &pycoll_by_zero_copy,
     [PYCOLL_BY_AGGREGATORS] = &pycoll_by_aggregators,
     [PYCOLL_BY_PAIRS] = &pycoll_by_pairs,
+    [PYCOLL_BY_RELAY] = &pycoll_by_relay,
+    [PYCOLL_BY_BRUCK] = &pycoll_by_bruck,
     [PYCOLL_BY_MPI] = &pycoll_by_mpi,
 };
 

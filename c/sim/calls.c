@@ -2,6 +2,7 @@
 #include "sim/calls.h"
 
 #include "sim/events.h"
+#include "support/hash.h"
 
 #include <stdint.h>
 #include <stdlib.h>
@@ -17,6 +18,32 @@ size_t sim_out_count(const sim_call *call) {
     pycoll_collective kind = call->call.collective;
     bool has_parts = kind == PYCOLL_ALLGATHER || kind == PYCOLL_ALLTOALL;
     return call->call.count * (size_t)(has_parts ? call->size : 1);
+}
+
+/* The elements that one rank has for another. Uneven parts are random, and average half the count.
+ */
+static size_t part_count(const sim_call *call, size_t from, size_t to) {
+    if (call->call.root >= 0)
+        return call->call.count;
+    return pycoll_mix(pycoll_mix((uint64_t)call->number, from), to) % (call->call.count + 1);
+}
+
+static size_t part_start(const sim_call *call, size_t from, size_t to) {
+    size_t start = 0;
+    for (size_t earlier = 0; earlier < to; earlier++)
+        start += part_count(call, from, earlier);
+    return start;
+}
+
+void sim_split(sim_call *call) {
+    size_t ranks = (size_t)call->size, own = (size_t)call->rank;
+    size_t bytes = pycoll_dtype_bytes(call->call.dtype);
+    size_t *sent = call->in_offsets = sim_new(2 * (ranks + 1), sizeof(size_t));
+    size_t *received = call->out_offsets = sent + ranks + 1;
+    for (size_t peer = 0; peer < ranks; peer++) {
+        sent[peer + 1] = sent[peer] + part_count(call, own, peer) * bytes;
+        received[peer + 1] = received[peer] + part_count(call, peer, own) * bytes;
+    }
 }
 
 /* An input is 1 + rank % by_rank + index % by_index, or 0 unless `stride` divides rank + index. */
@@ -91,17 +118,21 @@ void sim_fill(const sim_call *call) {
 
 void sim_check(const sim_call *call) {
     pycoll_collective kind = call->call.collective;
-    size_t count = call->call.count, part_bytes = pycoll_call_bytes(&call->call);
+    size_t own = (size_t)call->rank;
     bool scatters = kind == PYCOLL_REDUCE_SCATTER || kind == PYCOLL_ALLTOALL;
     size_t terms = pycoll_call_reduces(&call->call) ? (size_t)call->size : 1;
     if (kind == PYCOLL_REDUCE && call->rank != 0)
         return;
 
-    char *expected = sim_new(part_bytes, 1);
-    for (size_t part = 0; part < sim_out_count(call) / count; part++) {
-        write_sums(call, expected, part, terms, scatters ? (size_t)call->rank * count : 0, count);
-        if (memcmp(call->out + part * part_bytes, expected, part_bytes) != 0)
+    char *expected = sim_new(pycoll_call_bytes(&call->call), 1);
+    const char *got = call->out;
+    for (size_t part = 0; part < sim_out_count(call) / call->call.count; part++) {
+        size_t count = part_count(call, part, own);
+        size_t bytes = count * pycoll_dtype_bytes(call->call.dtype);
+        write_sums(call, expected, part, terms, scatters ? part_start(call, part, own) : 0, count);
+        if (memcmp(got, expected, bytes) != 0)
             sim_fail("rank %d's result is wrong.", call->rank);
+        got += bytes;
     }
     free(expected);
 }

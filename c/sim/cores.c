@@ -15,7 +15,8 @@ double sim_core_bytes_per_s(void) {
 /* Each further core gets the same part of what the others leave as the first does of the whole. On
  * an A64FX that is within 5% of the measured 57, 91, 117, 132, 140 and 144 GB/s. */
 static void count_cores(sim_domain *domain, int busy) {
-    double whole = domain->memory.bytes_per_s, part = fmin(sim_core_bytes_per_s() / whole, 1), sum = 0;
+    double whole = domain->memory.bytes_per_s, part = fmin(sim_core_bytes_per_s() / whole, 1),
+           sum = 0;
     for (int core = 0; core < busy; core++)
         sum += part * (whole - sum);
     domain->cores.bytes_per_s = busy > 1 ? sum : whole;

@@ -79,7 +79,7 @@ static char *prepare_calls(player *self) {
     self->work = buffer;
     for (int at = 0; at < group->copies; at++) {
         self->calls[at] = (sim_call){
-            .call = {.collective = group->collective, .dtype = group->dtype, .count = count},
+            .call = {group->collective, group->dtype, .root = -group->uneven, .count = count},
             .rank = self->rank,
             .size = group->size,
             .number = at,
@@ -87,6 +87,8 @@ static char *prepare_calls(player *self) {
                 self->engine_group && pycoll_group_setup(self->engine_group)->sums == PYCOLL_NARROW,
             .in = buffer + (2 * (size_t)at + 2) * each,
             .out = buffer + (2 * (size_t)at + 3) * each};
+        if (group->uneven)
+            sim_split(&self->calls[at]);
         if (sim_holds_data())
             sim_fill(&self->calls[at]);
     }
@@ -99,8 +101,13 @@ static void run_engine(const player *self) {
     for (int at = 0; at < copies; at++) {
         const sim_call *call = &self->calls[at];
         bool has_in = call->call.collective != PYCOLL_BROADCAST;
-        pycoll_arguments arguments = {
-            .call = call->call, .in = has_in ? call->in : NULL, .out = call->out};
+        pycoll_arguments arguments = {.call = call->call,
+                                      .in = has_in ? call->in : NULL,
+                                      .out = call->out,
+                                      .in_offsets = call->in_offsets,
+                                      .out_offsets = call->out_offsets};
+        if (call->in_offsets)
+            arguments.call.count = 0;
         check(copies == 1 ? pycoll_run(self->engine_group, &arguments)
                           : pycoll_start(self->engine_group, &arguments, &requests[at]));
     }
@@ -157,6 +164,8 @@ static void play(void *context) {
         self->team->seconds = fmax(self->team->seconds, sim_now() - start_s);
         for (int at = 0; sim_holds_data() && at < group->copies; at++)
             sim_check(&self->calls[at]);
+        for (int at = 0; at < group->copies; at++)
+            free(self->calls[at].in_offsets);
         sim_free(buffer);
     }
 }

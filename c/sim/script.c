@@ -26,6 +26,7 @@ static int read_int(FILE *file, int most) {
 static void read_group(FILE *file, const sim_script *script, sim_group *group) {
     group->collective = (pycoll_collective)read_int(file, PYCOLL_COLLECTIVES - 1);
     group->dtype = (pycoll_dtype)read_int(file, PYCOLL_DTYPES - 1);
+    group->uneven = read_int(file, 1);
     group->copies = read_int(file, INT_MAX);
     group->size = read_int(file, script->ranks);
     group->members = sim_new((size_t)group->size, sizeof(int));

@@ -1,7 +1,7 @@
 /* What to simulate, as pycoll/_tools/simulate/launch.py writes it: words between blanks.
  *
  *     RANKS HOLDS_DATA STRICT GROUPS ROUNDS
- *     for each group:                COLLECTIVE DTYPE COPIES SIZE MEMBER...
+ *     for each group:                COLLECTIVE DTYPE UNEVEN COPIES SIZE MEMBER...
  *     for each round, then group:    COUNT METHOD SEGMENT_BYTES BY_NODE LOCAL AXES LENGTH...
  *
  * A method is "pycoll", "bine", "bine_utofu" or an algorithm of peers/classic.c. */
@@ -26,7 +26,8 @@ typedef struct {
 typedef struct {
     pycoll_collective collective;
     pycoll_dtype dtype;
-    int copies; /* of each call, which start together */
+    bool uneven; /* an alltoall whose parts have any size up to the count */
+    int copies;  /* of each call, which start together */
     int size, *members;
     sim_turn *turns; /* by round */
 } sim_group;

@@ -87,6 +87,25 @@ def test_other_dtypes_give_the_right_result(dtype):
         run_checked(Simulation("8x2", ranks=32), contender, dtype=dtype)
 
 
+@pytest.mark.parametrize(("topology", "ranks"), [("6x6", 36), ("3x2", 42), ("2", 66), ("1", 3)])
+@pytest.mark.parametrize("uneven", [False, True])
+def test_alltoalls_of_short_and_long_parts_give_the_right_result(topology, ranks, uneven):
+    simulation = Simulation(topology, ranks=ranks)
+    rounds = [
+        [Call(range(ranks), ranks * part, "alltoall", copies=2, uneven=uneven)]
+        for part in (4, 100, 12_000)
+    ]
+    assert simulation.holds_data(rounds)
+    times = [seconds for (seconds,) in simulation.run(rounds)]
+    assert times == sorted(times)
+
+
+def test_a_long_alltoall_nears_the_bisection_bound_and_beats_pairwise_exchange():
+    simulation, call = Simulation("4x4x4"), Call(range(64), 64 * MIB, "alltoall")
+    ours, theirs = (simulation.run([[call]], name)[0][0] for name in ("pycoll", "mpich"))
+    assert 0.8 * ours < simulation.bound_s(call) < ours < theirs
+
+
 def test_calls_started_together_are_all_timed_and_checked():
     words = ["--topology", "3x3", "--bytes", "1MiB", "--peers", "ring", "--json"]
     one, four = (json.loads(command(*words, "--calls", n).stdout) for n in (1, 4))
@@ -204,6 +223,7 @@ def test_groups_slow_each_other_only_on_shared_links(tmp_path):
         ([Call([0, 1], 0)], "cannot simulate 0 bytes"),
         ([Call([0, 1], 1 << 35)], "cannot simulate 34359738368 bytes"),
         ([Call([0, 1], 8, copies=5000)], "cannot simulate 5000 calls"),
+        ([Call([0, 1], 1 << 30, "alltoall", uneven=True)], "uneven parts travel as data"),
         ([], "nothing to simulate"),
     ],
 )

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--bytes", type=_common.size, required=True, help="the larger buffer's size, such as 64MiB")
     add(
         "--collective",
-        choices=["allreduce", "reduce_scatter", "allgather", "broadcast", "reduce"],
+        choices=["allreduce", "reduce_scatter", "allgather", "broadcast", "reduce", "alltoall"],
         default="allreduce",
     )
     add("--dtype", choices=DTYPES, default="float32", metavar="DTYPE", help="default: float32")

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pycoll._native import lib
+from pycoll._tools.plan.fan_in import check_fan_in
 from pycoll._tools.plan.program import Program, Step, Transfer
 from pycoll._tools.plan.rules import check_limits, check_return, route_of
 from pycoll._tools.plan.symbolic import (
@@ -33,6 +34,7 @@ _BUFFER_NAMES = {IN: "input", OUT: "output", STAGE: "stage", SCALES: "scales"}
 
 def verify(program: Program, *, in_place: bool, one_hop: bool) -> list[list[Run]]:
     """Raise PlanError unless the program computes its collective. Return each worker's output."""
+    check_fan_in(program)
     return _Execution(program, in_place, one_hop).run()
 
 

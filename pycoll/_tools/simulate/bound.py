@@ -21,7 +21,7 @@ def link_bound_s(placement: Placement, call: Call, machine: Mapping[str, float])
         embedding.links if embedding.gap.hops <= 1 else math.inf, embedding.nodes * interfaces
     )
     if call.collective == "alltoall":
-        vectors = _alltoall_load(placement, interfaces)
+        vectors = _alltoall_load(placement, interfaces) / (2 if call.uneven else 1)  # on average
     else:
         vectors = _crossings(call) * (embedding.nodes - 1) / links
     return float(call.copies * call.moved_bytes * vectors / machine["link_bytes_per_s"])

@@ -19,6 +19,7 @@ class Call:
     collective: str = "allreduce"
     dtype: str = "float32"
     copies: int = 1  # that start together, each on buffers of its own
+    uneven: bool = False  # an alltoall whose parts are random, from empty to their even size
 
     @property
     def count(self) -> int:

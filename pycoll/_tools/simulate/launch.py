@@ -116,7 +116,10 @@ class Simulation:
         if not rounds or not all(rounds) or not all(call.ranks for call in rounds[0]):
             raise ValueError("there is nothing to simulate. Give at least one group of ranks.")
         kinds = [
-            [(list(call.ranks), call.collective, call.dtype, call.copies) for call in calls]
+            [
+                (list(call.ranks), call.collective, call.dtype, call.copies, call.uneven)
+                for call in calls
+            ]
             for calls in rounds
         ]
         if any(kind != kinds[0] for kind in kinds):
@@ -124,6 +127,11 @@ class Simulation:
         for calls in rounds:
             for call in calls:
                 _validate_call(call, contender)
+        if any(call.uneven for call in rounds[0]) and not self.holds_data(rounds):
+            raise ValueError(
+                "the sizes of uneven parts travel as data. "
+                f"Simulate at most {CHECKED_BYTES} bytes over all ranks."
+            )
         taken: set[int] = set()
         for rank in (rank for call in rounds[0] for rank in call.ranks):
             if not 0 <= rank < self.ranks:
@@ -145,7 +153,8 @@ class Simulation:
         yield from (self.ranks, int(self.holds_data(rounds)), int(self.strict))
         yield from (len(layouts), len(rounds))
         for call, layout in zip(rounds[0], layouts):
-            yield from (codes[call.collective], planner.DTYPES[call.dtype], call.copies)
+            yield from (codes[call.collective], planner.DTYPES[call.dtype])
+            yield from (int(call.uneven), call.copies)
             yield from (len(layout.ranks), *layout.ranks)
         for calls in rounds:
             for call, placement, layout in zip(calls, placements, layouts):
@@ -199,6 +208,8 @@ def _validate_call(call: Call, contender: str) -> None:
         raise ValueError(
             f"{call.collective} has no peer {contender!r}. Choose from {', '.join(known)}."
         )
+    if call.uneven and (call.collective, contender) != ("alltoall", "pycoll"):
+        raise ValueError("only pycoll's alltoall can be simulated with uneven parts.")
     if not 0 < call.copies <= MAX_CALLS:
         raise ValueError(f"cannot simulate {call.copies} calls at once. Choose 1 to {MAX_CALLS}.")
     if not 0 < call.copies * call.moved_bytes <= MAX_BYTES:
