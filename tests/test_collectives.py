@@ -234,7 +234,7 @@ def test_broadcast_and_reduce_work_from_every_root(group):
 
 def test_gather_scatter_and_alltoall_move_the_right_parts(group):
     rank, size, root = group.rank, group.size, group.size - 1
-    for count in (0, 3, 20_001):
+    for count in (0, 3, 20_001, 40_001):  # the last is copied by the kernel, among few ranks
         parts = np.arange(size * size * count, dtype=np.float32).reshape(size, size, count)
 
         gathered = pycoll.gather(group, parts[0, rank], root=root)

@@ -2,6 +2,8 @@
 
 #include "plan/parts.h"
 
+enum { LEAST_PIPELINED_BYTES = 16 << 10 }; /* a round costs as much as copying half of this */
+
 static void send_to_row(const pycoll_phase *phase, pycoll_step *step, pycoll_range range,
                         size_t posted_at) {
     for (int position = 0; position < phase->row.length; position++) {
@@ -51,6 +53,12 @@ void pycoll_build_direct(pycoll_builder *builder, pycoll_row row, int owners, in
     size_t largest = pycoll_largest_block(phase, owners);
     size_t piece = row.within_node ? mailbox_piece(builder->plan, owners) : largest;
 
+    /* With nothing else in the pipeline, the readers copy one piece out while the root copies the
+     * next in. */
+    if (builder->plan->call.collective == PYCOLL_BROADCAST &&
+        builder->plan->setup->embedding->nodes == 1)
+        piece = pycoll_min(piece, pycoll_max(largest / 8, LEAST_PIPELINED_BYTES));
+
     phase->row = row;
     phase->as.direct.owners = owners;
     phase->as.direct.first_owner = first_owner;
@@ -94,6 +102,13 @@ static void exchange_parts(const pycoll_phase *phase, size_t index, pycoll_step 
             pycoll_step_send(phase, step, to, sent, posted_at);
         pycoll_step_receive(phase, step, from, received, shift == 0 ? sent.begin : posted_at,
                             false);
+    }
+    /* The root of a gather has its own part to copy, while the others would only wait. */
+    if (phase->zero_copy && plan->call.collective == PYCOLL_GATHER) {
+        for (int at = 0; at < step->sends; at++)
+            step->send[at].pushed = true;
+        for (int at = 0; at < step->receives; at++)
+            step->receive[at].pushed = step->receive[at].peer != plan->rank;
     }
 }
 

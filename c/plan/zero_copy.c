@@ -1,11 +1,11 @@
 /* Calls on one node whose ranks reach into each other's buffers, past the mailboxes.
  *
- *     allreduce   rank 0 [ A0 | B0 ]    Rank 0 adds the A of all the shared arrays and writes the
- * sum rank 1 [ A1 | B1 ]    over each of them; rank 1 does the same with B.
+ *     allreduce   rank 0 [ A0 | B0 ]    Rank 0 adds the A of all the shared arrays and
+ *                 rank 1 [ A1 | B1 ]    writes the sum over each. Rank 1 does so with B.
  *
- *     broadcast   root   [head|  tail  ]    Through the kernel (cross-memory attach), the root
- * writes v      v        each rank's head while that rank reads its tail, so that other  [head|
- * tail  ]    all cores work alike.
+ *     broadcast   root   [head|  tail  ]    Through the kernel (cross-memory attach), the
+ *                          v      v         root writes each rank's head while that rank
+ *                 other  [head|  tail  ]    reads its tail, so that all cores work alike.
  *
  * Parts of the other calls go through the kernel too, straight to their receivers. Each call takes
  * two rounds, one to publish the buffers and one to release them, and copies each byte once. */
@@ -18,9 +18,9 @@ enum {
     LEAST_SHARED_BYTES = 2 << 10,
     /* A system call costs as much as the copy of this much that it saves. */
     SYSTEM_CALL_BYTES = 16 << 10,
-    /* Below this, the root's help costs the readers more in cache misses than it saves them. */
-    LEAST_HELPED_BYTES = 128 << 10,
-    /* For an allgather's part outside this range, the mailboxes are quicker. */
+    /* A shorter broadcast is quicker in a pipeline through the mailboxes. */
+    LEAST_BROADCAST_BYTES = 128 << 10,
+    /* The mailboxes are quicker for a shorter part, and for a longer one of an allgather. */
     LEAST_PART_BYTES = 128 << 10,
     MOST_PART_BYTES = 1 << 20,
     /* With more readers, one copy into a mailbox serves them all, and they would queue in the
@@ -51,20 +51,16 @@ static void distribute_parts(const pycoll_phase *phase, size_t index, pycoll_ste
     }
 }
 
-static size_t head_bytes(size_t bytes, int ranks) {
-    return bytes < LEAST_HELPED_BYTES ? 0 : bytes / (size_t)ranks;
-}
-
 static void distribute_from_root(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     (void)index;
     int root = phase->plan->call.root;
-    pycoll_range head = {0, head_bytes(phase->range.count, phase->row.length)};
+    pycoll_range head = {0, phase->range.count / (size_t)phase->row.length};
     pycoll_range tail = {head.count, phase->range.count - head.count};
 
     if (phase->row.position != root) {
         pycoll_step_receive(phase, step, root, head, 0, false);
         pycoll_step_receive(phase, step, root, tail, 0, false);
-        step->receive[0].pushed = head.count > 0;
+        step->receive[0].pushed = true;
         return;
     }
     for (int rank = 0; rank < phase->row.length; rank++) {
@@ -73,7 +69,7 @@ static void distribute_from_root(const pycoll_phase *phase, size_t index, pycoll
         int first = step->sends;
         pycoll_step_send(phase, step, rank, head, 0);
         pycoll_step_send(phase, step, rank, tail, 0);
-        step->send[first].pushed = head.count > 0;
+        step->send[first].pushed = true;
     }
 }
 
@@ -109,7 +105,7 @@ static double copied_bytes(const pycoll_call *call, int ranks) {
     if (call->collective == PYCOLL_ALLREDUCE)
         return (double)bytes;
     if (call->collective == PYCOLL_BROADCAST)
-        return (double)(bytes - head_bytes(bytes, ranks) + SYSTEM_CALL_BYTES);
+        return (double)(bytes - bytes / (size_t)ranks + SYSTEM_CALL_BYTES);
     return (double)bytes * ranks + (ranks - 1.0) * SYSTEM_CALL_BYTES;
 }
 
@@ -130,8 +126,9 @@ static bool applies(const pycoll_setup *setup, const pycoll_call *call, pycoll_r
     if (ranks > MOST_KERNEL_RANKS || pycoll_call_reduces(call))
         return false;
     if (call->collective == PYCOLL_BROADCAST)
-        return bytes >= SYSTEM_CALL_BYTES;
-    return bytes >= LEAST_PART_BYTES && bytes <= MOST_PART_BYTES;
+        return bytes >= LEAST_BROADCAST_BYTES;
+    return bytes >= LEAST_PART_BYTES &&
+           (bytes <= MOST_PART_BYTES || call->collective != PYCOLL_ALLGATHER);
 }
 
 const pycoll_method_entry pycoll_by_zero_copy = {

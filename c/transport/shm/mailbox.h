@@ -42,10 +42,10 @@ typedef struct {
     uint64_t source, target;
 } pycoll_loan;
 
-/* A mailbox's first cache line. A rank whose call has failed revokes its permit, and thereby also
- * stops vouching for what it has lent. */
-static inline pycoll_permit *pycoll_permit_of(char *mailbox) {
-    return (pycoll_permit *)mailbox;
+/* A mailbox begins with a cache line for each rank's permit. A rank whose call has failed revokes
+ * them all, and thereby also stops vouching for what it has lent. */
+static inline pycoll_permit *pycoll_permit_of(char *mailbox, int writer) {
+    return (pycoll_permit *)(mailbox + (size_t)writer * PYCOLL_CACHE_LINE);
 }
 
 /* One rank's end of one channel. */
@@ -58,7 +58,7 @@ typedef struct {
     int waiting_for; /* the first local rank not yet seen in this wait */
 } pycoll_channel;
 
-/* A mailbox is PYCOLL_CACHE_LINE bytes and then its channels, of this size each. */
+/* The mailbox's channels follow the permits, and have this size each. */
 size_t pycoll_channel_bytes(int ranks, size_t buffer_bytes);
 pycoll_channel pycoll_channel_open(char *const *mailboxes, int ranks, int rank, size_t offset,
                                    size_t buffer_bytes);

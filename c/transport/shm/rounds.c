@@ -236,9 +236,9 @@ static pycoll_status copy_through_kernel(const round_transport *self, const pyco
          send++) {
         int rank = local_rank(self, send);
         if (send->pushed &&
-            !pycoll_remote_write(self->processes[rank], pycoll_permit_of(self->mailboxes[rank]),
-                                 send->data, pycoll_loans_of(channel, rank)[channel->rank].target,
-                                 send->bytes))
+            !pycoll_remote_write(self->processes[rank],
+                                 pycoll_permit_of(self->mailboxes[rank], channel->rank), send->data,
+                                 pycoll_loans_of(channel, rank)[channel->rank].target, send->bytes))
             return out_of_reach(send);
     }
     for (int at = 0; at < exchange->receives; at++) {
@@ -274,7 +274,7 @@ static void shorten_pair_reply(channel_state *state, pycoll_exchange *exchange, 
 static bool a_lender_has_failed(const pycoll_channel *channel) {
     for (int rank = 0; rank < channel->ranks; rank++)
         if (rank != channel->rank && pycoll_notice_of(channel, rank)->delivery >= PYCOLL_LENT &&
-            atomic_fetch_or(&pycoll_permit_of(channel->mailboxes[rank])->revoked, 0))
+            atomic_fetch_or(&pycoll_permit_of(channel->mailboxes[rank], channel->rank)->revoked, 0))
             return true;
     return false;
 }
@@ -371,7 +371,8 @@ static int awaited(const pycoll_transport *transport, const pycoll_exchange *exc
 static void abort_exchange(pycoll_transport *transport, pycoll_exchange *exchange) {
     round_transport *self = (round_transport *)transport;
     channel_state *state = &self->channels[exchange->channel];
-    pycoll_permit_revoke(pycoll_permit_of(self->mailboxes[state->mailbox.rank]));
+    for (int rank = 0; rank < self->node.ranks; rank++)
+        pycoll_permit_revoke(pycoll_permit_of(self->mailboxes[state->mailbox.rank], rank));
     if (state->exposed_bytes > 0)
         pycoll_segment_unshare(state->exposed, state->exposed_bytes);
 }
@@ -391,7 +392,7 @@ static size_t buffer_bytes(const pycoll_node *node, int channel) {
 }
 
 static size_t channel_offset(const pycoll_node *node, int channel) {
-    size_t offset = PYCOLL_CACHE_LINE;
+    size_t offset = (size_t)node->ranks * PYCOLL_CACHE_LINE;
     for (int before = 0; before < channel; before++)
         offset += pycoll_channel_bytes(node->ranks, buffer_bytes(node, before));
     return offset;
