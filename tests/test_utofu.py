@@ -63,6 +63,27 @@ def test_a_message_longer_than_a_put_is_cut_or_else_goes_through_mpi(run, tofu, 
     assert (sent_bytes(tofu) > 2 * 17e6) == (tags > 1)
 
 
+def test_a_rank_that_leaves_in_the_middle_of_a_message_breaks_no_rule(tofu):
+    script = """
+        import numpy as np, pycoll
+        from mpi4py import MPI
+
+        group = pycoll.Group(MPI.COMM_WORLD, "2", chunk_bytes=1 << 25, timeout_s=60)
+        array = np.full(4 << 20, 1.0 - group.rank)
+        request = pycoll.ibroadcast(group, array, root=0)
+        if group.rank == 1:
+            while not array[0] and not request.test():
+                pass
+            raise KeyError("lost")
+        request.wait()
+        pycoll.barrier(group)
+    """
+    result = launch(2, script, env=tofu.variables(), timeout_s=300)
+
+    assert tofu.breaches() == []
+    assert "PeerError" in result.stderr and "raised KeyError" in result.stderr, result.output
+
+
 @pytest.mark.parametrize(
     ("profile", "taken"), [("utofu_speedup = 0.9", False), ("utofu_speedup = 1.5", True)]
 )

@@ -63,9 +63,12 @@ static bool is_open(const void *subject) {
 static pycoll_status wrap_wire(pycoll_group *group) {
     pycoll_engine *engine = group->facts.engine;
     const pycoll_machine *machine = &group->facts.setup.machine;
+    /* The copies in question are long enough for a second thread, and soon bound by the memory. */
+    double copy_bytes_per_s = machine->copy_bytes_per_s * (group->workers.threads > 1 ? 2 : 1);
     pycoll_utofu_options options = {.locals = group->embedding->most_local,
+                                    .workers = &group->workers,
                                     .break_even_bytes =
-                                        (size_t)(machine->register_s * machine->copy_bytes_per_s)};
+                                        (size_t)(machine->register_s * copy_bytes_per_s)};
     pycoll_status status = pycoll_list_partners(group, &options);
     if (status == PYCOLL_OK)
         status = pycoll_utofu_wrap(engine->utofu, group->wire, &options, &group->wire);

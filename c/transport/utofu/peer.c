@@ -6,11 +6,13 @@
 /* A channel has at most two receipts' worth of short messages that no receive has met. */
 enum { MESSAGES_PER_RECEIPT = 16, MOST_UNCONFIRMED = 2 * MESSAGES_PER_RECEIPT };
 
+enum { PIECES = 6, LEAST_PIECE_BYTES = 128 << 10 }; /* of a long message */
+
 typedef enum { SHORT, RECEIPT, GRANT, REFUSAL, DIVERSION } record_kind;
 
 typedef struct {
     uint16_t kind, channel;
-    uint32_t grant; /* its number */
+    uint32_t number; /* of a long message */
     /* Only a grant has these two. */
     uint64_t stadd, bytes;
 } header;
@@ -28,8 +30,9 @@ typedef struct {
 
     pycoll_lease lease;
     pycoll_target target;
-    size_t moved_bytes; /* of a long message: handed to the interface, or landed */
-    char copy[];        /* of an early message */
+    size_t unposted_bytes; /* of a long send that has its lease */
+    int departing;         /* its Puts that have yet to leave */
+    char copy[];           /* of an early message */
 } message;
 
 #define FIRST(list) PYCOLL_ITEM((list)->next, message, link)
@@ -43,6 +46,15 @@ static message *first_on(const pycoll_link *list, int channel) {
     for (pycoll_link *link = list->next; link != list; link = link->next)
         if (PYCOLL_ITEM(link, message, link)->header.channel == channel)
             return PYCOLL_ITEM(link, message, link);
+    return NULL;
+}
+
+static message *find_long(const pycoll_link *list, header wanted) {
+    for (pycoll_link *link = list->next; link != list; link = link->next) {
+        message *each = PYCOLL_ITEM(link, message, link);
+        if (each->header.channel == wanted.channel && each->header.number == wanted.number)
+            return each;
+    }
     return NULL;
 }
 
@@ -77,7 +89,7 @@ static void discard(message *done) {
 
 static void release_memory(message *done) {
     pycoll_link_remove(&done->target.link);
-    pycoll_lease_end(done->peer->stream.memory, &done->lease);
+    pycoll_lease_end(done->peer->stream->memory, &done->lease);
 }
 
 static void finish(message *done) {
@@ -108,9 +120,9 @@ bool pycoll_peer_context_reap(pycoll_peer_context *context, bool still_exist) {
 
 static pycoll_written write_record(pycoll_peer *peer, const header *head, const void *data,
                                    size_t bytes, message *token) {
-    if (!pycoll_records_is_open(&peer->stream))
+    if (!pycoll_records_is_open(peer->stream))
         return PYCOLL_NO_ROOM;
-    return pycoll_records_write(&peer->stream, head,
+    return pycoll_records_write(peer->stream, head,
                                 head->kind == GRANT ? sizeof *head : SHORT_HEADER_BYTES, data,
                                 bytes, token);
 }
@@ -121,6 +133,7 @@ static void empty_outbox(pycoll_peer *peer) {
         pycoll_written written = write_record(peer, &next->header, next->data, next->bytes, next);
         if (written == PYCOLL_NO_ROOM)
             return;
+        next->departing = written == PYCOLL_QUEUED;
         if (written == PYCOLL_STARTED)
             finish(next);
         else
@@ -128,9 +141,10 @@ static void empty_outbox(pycoll_peer *peer) {
     }
 }
 
-static void has_left(pycoll_records *stream, void *token) {
-    (void)stream;
-    finish(token);
+static void has_left(void *token) {
+    message *send = token;
+    if (--send->departing == 0 && send->unposted_bytes == 0)
+        finish(send);
 }
 
 /* ---- Short messages ---- */
@@ -197,44 +211,39 @@ static pycoll_status receive_short(pycoll_peer *peer, int channel, void *data, s
 
 /* ---- Long messages ---- */
 
-static size_t next_piece_bytes(const message *long_one) {
-    size_t rest = long_one->bytes - long_one->moved_bytes;
-    return rest < PYCOLL_PUT_BYTES ? rest : PYCOLL_PUT_BYTES;
-}
-
-static void await_piece(message *receive) {
-    receive->target.least_end = receive->target.most_end =
-        receive->lease.stadd + receive->moved_bytes + next_piece_bytes(receive);
-}
-
-static void piece_arrived(pycoll_target *target, uint64_t end) {
+/* Notices keep their order, so that of the last Put speaks for all. */
+static void has_landed(pycoll_target *target, uint64_t end) {
+    (void)end;
     message *receive = PYCOLL_ITEM(target, message, target);
-    receive->moved_bytes = end - receive->lease.stadd;
-    if (receive->moved_bytes < receive->bytes) {
-        await_piece(receive);
-        return;
-    }
     if (receive->lease.staged && !receive->peer->context->aborted)
-        pycoll_copy(receive->data, receive->lease.staged, receive->bytes);
+        pycoll_workers_copy(receive->peer->context->workers, receive->data, receive->lease.staged,
+                            receive->bytes);
     finish(receive);
+}
+
+static bool grant_in_reverse(pycoll_peer *peer, const header *grant) {
+    pycoll_records *reverse = &peer->stream[PYCOLL_REVERSE];
+    return pycoll_records_is_open(reverse) &&
+           pycoll_records_unsent_bytes(reverse) < pycoll_records_unsent_bytes(peer->stream) &&
+           pycoll_records_write(reverse, grant, sizeof *grant, NULL, 0, NULL) != PYCOLL_NO_ROOM;
 }
 
 static pycoll_status receive_long(pycoll_peer *peer, int channel, void *data, size_t bytes,
                                   pycoll_ticket *ticket) {
-    pycoll_records *stream = &peer->stream;
+    pycoll_records *stream = peer->stream;
     message *receive = add_awaited(peer, &peer->granted, channel, data, bytes, ticket);
     if (!receive)
         return pycoll_out_of_memory("a message");
     pycoll_lease_terms terms = {stream->in, true, peer->context->break_even_bytes};
     bool leased = pycoll_lease_take(stream->memory, terms, data, bytes, &receive->lease);
     if (leased) {
-        receive->target.arrived = piece_arrived;
-        await_piece(receive);
+        receive->target.arrived = has_landed;
+        receive->target.least_end = receive->target.most_end = receive->lease.stadd + bytes;
         pycoll_port_await(stream->memory->port, stream->in, &receive->target);
     }
-    receive->header = (header){leased ? GRANT : REFUSAL, (uint16_t)channel, peer->grants++,
-                               receive->lease.stadd, bytes};
-    if (!add(peer, &peer->outbox, receive->header, 0))
+    receive->header = (header){leased ? GRANT : REFUSAL, (uint16_t)channel,
+                               peer->long_receives[channel]++, receive->lease.stadd, bytes};
+    if (!grant_in_reverse(peer, &receive->header) && !add(peer, &peer->outbox, receive->header, 0))
         return pycoll_out_of_memory("a message");
     empty_outbox(peer);
     return PYCOLL_OK;
@@ -249,7 +258,7 @@ static void match(message *send, header grant) {
 }
 
 static void read_grant(pycoll_peer *peer, header grant) {
-    message *send = first_on(&peer->ungranted, grant.channel);
+    message *send = find_long(&peer->ungranted, grant);
     if (send)
         match(send, grant);
     else
@@ -260,7 +269,7 @@ static void read_grant(pycoll_peer *peer, header grant) {
 static pycoll_status divert(message *send) {
     pycoll_peer *peer = send->peer;
     pycoll_wire *other = peer->context->other;
-    header notice = {DIVERSION, send->header.channel, .grant = send->header.grant};
+    header notice = {DIVERSION, send->header.channel, .number = send->header.number};
     /* The send is only over once the notice has left, or the peer would wait for this rank's next
      * call. */
     message *record = add_awaited(peer, &peer->outbox, notice.channel, NULL, 0, send->ticket);
@@ -272,14 +281,11 @@ static pycoll_status divert(message *send) {
                             send->bytes, send->ticket);
 }
 
-static void read_diversion(pycoll_peer *peer, uint32_t grant) {
-    for (pycoll_link *link = peer->granted.next; link != &peer->granted; link = link->next) {
-        message *receive = PYCOLL_ITEM(link, message, link);
-        if (receive->header.grant == grant) {
-            release_memory(receive);
-            move_to(&peer->diverted, receive);
-            return;
-        }
+static void read_diversion(pycoll_peer *peer, header notice) {
+    message *receive = find_long(&peer->granted, notice);
+    if (receive) {
+        release_memory(receive);
+        move_to(&peer->diverted, receive);
     }
 }
 
@@ -295,30 +301,50 @@ static pycoll_status receive_diverted(pycoll_peer *peer) {
     return status;
 }
 
-static pycoll_status put_long(message *send) {
-    pycoll_records *stream = &send->peer->stream;
-    pycoll_lease_terms terms = {stream->out, false, send->peer->context->break_even_bytes};
-    if (send->header.kind == REFUSAL ||
-        !pycoll_lease_take(stream->memory, terms, send->data, send->bytes, &send->lease))
-        return divert(send);
+static bool lease_source(message *send) {
+    pycoll_peer *peer = send->peer;
+    pycoll_lease_terms terms = {peer->stream->out, false, peer->context->break_even_bytes};
+    if (!pycoll_lease_take(peer->stream->memory, terms, send->data, send->bytes, &send->lease))
+        return false;
     if (send->lease.staged)
-        pycoll_copy(send->lease.staged, send->data, send->bytes);
-    move_to(&send->peer->leaving, send);
-    /* Puts leave in order, so the last speaks for all. */
-    for (size_t bytes; (bytes = next_piece_bytes(send)) > 0; send->moved_bytes += bytes)
-        if (pycoll_records_put(stream, send->lease.stadd + send->moved_bytes,
-                               send->header.stadd + send->moved_bytes, bytes,
-                               send->moved_bytes + bytes == send->bytes ? send : NULL) ==
-            PYCOLL_NO_ROOM)
-            return pycoll_out_of_memory("a message");
+        pycoll_workers_copy(peer->context->workers, send->lease.staged, send->data, send->bytes);
+    send->unposted_bytes = send->bytes;
+    return true;
+}
+
+/* An interface is given two pieces at a time: enough to keep its link busy, and little for a grant
+ * to wait behind. A message has few pieces, since a rank that computes polls seldom. */
+static size_t piece_bytes(const message *send) {
+    size_t bytes = (send->bytes / PIECES | (PYCOLL_TOFU_LINE_BYTES - 1)) + 1;
+    if (bytes < LEAST_PIECE_BYTES)
+        return LEAST_PIECE_BYTES;
+    return bytes < PYCOLL_PUT_BYTES ? bytes : PYCOLL_PUT_BYTES;
+}
+
+static bool may_put(const pycoll_peer *peer) {
+    return !pycoll_link_is_alone(&peer->matched) && pycoll_records_is_open(peer->stream) &&
+           pycoll_records_unsent_bytes(peer->stream) < piece_bytes(FIRST(&peer->matched)) * 3 / 2;
+}
+
+static pycoll_status put_piece(message *send) {
+    if (send->unposted_bytes == 0 && (send->header.kind == REFUSAL || !lease_source(send)))
+        return divert(send);
+    size_t offset = send->bytes - send->unposted_bytes, bytes = piece_bytes(send);
+    bytes = send->unposted_bytes < bytes ? send->unposted_bytes : bytes;
+    if (pycoll_records_put(send->peer->stream, send->lease.stadd + offset,
+                           send->header.stadd + offset, bytes, send) == PYCOLL_NO_ROOM)
+        return pycoll_out_of_memory("a message");
+    send->departing++;
+    send->unposted_bytes -= bytes;
+    if (send->unposted_bytes == 0)
+        move_to(&send->peer->leaving, send);
     return PYCOLL_OK;
 }
 
 static pycoll_status put_matched(pycoll_peer *peer) {
     pycoll_status status = PYCOLL_OK;
-    while (!pycoll_link_is_alone(&peer->matched) && pycoll_records_is_open(&peer->stream) &&
-           status == PYCOLL_OK)
-        status = put_long(FIRST(&peer->matched));
+    while (status == PYCOLL_OK && may_put(peer))
+        status = put_piece(FIRST(&peer->matched));
     empty_outbox(peer);
     return status;
 }
@@ -326,9 +352,10 @@ static pycoll_status put_matched(pycoll_peer *peer) {
 static pycoll_status send_long(pycoll_peer *peer, int channel, const void *data, size_t bytes,
                                pycoll_ticket *ticket) {
     message *send = add_awaited(peer, &peer->ungranted, channel, data, bytes, ticket);
-    message *grant = first_on(&peer->spare_grants, channel);
     if (!send)
         return pycoll_out_of_memory("a message");
+    send->header.number = peer->long_sends[channel]++;
+    message *grant = find_long(&peer->spare_grants, send->header);
     if (grant) {
         match(send, grant->header);
         discard(grant);
@@ -338,8 +365,8 @@ static pycoll_status send_long(pycoll_peer *peer, int channel, const void *data,
 
 /* ---- The peer ---- */
 
-static void read_record(pycoll_records *stream, const char *record, size_t bytes) {
-    pycoll_peer *peer = (pycoll_peer *)stream;
+static void read_record(void *owner, const char *record, size_t bytes) {
+    pycoll_peer *peer = owner;
     header head = {0};
     memcpy(&head, record, bytes == sizeof head ? sizeof head : SHORT_HEADER_BYTES);
     if (peer->context->aborted)
@@ -352,7 +379,7 @@ static void read_record(pycoll_records *stream, const char *record, size_t bytes
     else if (head.kind == RECEIPT)
         read_receipt(peer, head.channel);
     else if (head.kind == DIVERSION)
-        read_diversion(peer, head.grant);
+        read_diversion(peer, head);
     else
         read_grant(peer, head);
 }
@@ -360,7 +387,8 @@ static void read_record(pycoll_records *stream, const char *record, size_t bytes
 void pycoll_peer_init(pycoll_peer *peer, int rank, pycoll_peer_context *context,
                       pycoll_utofu_memory *memory) {
     static const pycoll_records_ops ops = {read_record, has_left};
-    *peer = (pycoll_peer){{&ops, .memory = memory}, context, .rank = rank};
+    pycoll_records stream = {&ops, peer, .memory = memory};
+    *peer = (pycoll_peer){{stream, stream}, context, .rank = rank};
     pycoll_link *lists[] = {&peer->outbox,    &peer->held,         &peer->expected, &peer->early,
                             &peer->ungranted, &peer->spare_grants, &peer->matched,  &peer->leaving,
                             &peer->granted,   &peer->diverted};
@@ -381,6 +409,11 @@ pycoll_status pycoll_peer_receive(pycoll_peer *peer, int channel, void *data, si
 }
 
 static void give_up_waiting(pycoll_peer *peer) {
+    message *begun = pycoll_link_is_alone(&peer->matched) ? NULL : FIRST(&peer->matched);
+    if (begun && begun->departing > 0) { /* its source is still being read */
+        begun->unposted_bytes = 0;
+        move_to(&peer->leaving, begun);
+    }
     pycoll_link *lists[] = {&peer->outbox,  &peer->held,      &peer->expected,
                             &peer->early,   &peer->ungranted, &peer->spare_grants,
                             &peer->matched, &peer->diverted};
@@ -389,13 +422,14 @@ static void give_up_waiting(pycoll_peer *peer) {
 }
 
 pycoll_status pycoll_peer_advance(pycoll_peer *peer) {
-    pycoll_records_answer(&peer->stream, peer->context->aborted);
+    for (int way = 0; way < PYCOLL_STREAMS; way++)
+        pycoll_records_answer(&peer->stream[way], peer->context->aborted);
     if (!peer->context->aborted) {
         pycoll_status status = receive_diverted(peer);
         return status == PYCOLL_OK ? put_matched(peer) : status;
     }
     give_up_waiting(peer);
-    if (peer->stream.heard_goodbye) /* until then, the peer may use its grants */
+    if (peer->stream->heard_goodbye) /* until then, the peer may use its grants */
         finish_all(&peer->granted);
     return PYCOLL_OK;
 }
@@ -404,6 +438,6 @@ void pycoll_peer_close(pycoll_peer *peer) {
     give_up_waiting(peer);
     finish_all(&peer->granted);
     finish_all(&peer->leaving);
-    peer->stream.connected = false;
-    pycoll_records_close(&peer->stream);
+    for (int way = 0; way < PYCOLL_STREAMS; way++)
+        pycoll_records_close(&peer->stream[way]);
 }

@@ -6,25 +6,33 @@
  *     short:   sender --[channel | payload]--> receiver
  *     long:    sender <--[channel | STADD | length]-- receiver,   sender ==payload==> receiver
  *
+ * An interface sends its Puts in order, so a grant may have to wait for another lane's long message
+ * while its own link idles. Neighbours therefore have a second, *reverse* stream, between the same
+ * four VCQs the other way round, and a grant takes the stream with the shorter wait.
+ *
  * If either end cannot get at a long message's memory, the sender *diverts* it to the other wire.
  * A short message that comes before its receive is kept on the heap, so that the ring never stops;
  * *receipts* keep their number small. */
 #ifndef PYCOLL_UTOFU_PEER_H
 #define PYCOLL_UTOFU_PEER_H
 
+#include "support/workers.h"
 #include "transport/utofu/records.h"
 
 /* What the peers of one wire share. */
 typedef struct {
     pycoll_wire *other;
+    const pycoll_workers *workers;
     size_t break_even_bytes;
     pycoll_link finished; /* messages whose tickets are yet to be counted down */
     bool aborted;
     const char *fault; /* what has gone wrong on this rank, if anything */
 } pycoll_peer_context;
 
+enum { PYCOLL_FORWARD, PYCOLL_REVERSE, PYCOLL_STREAMS };
+
 typedef struct {
-    pycoll_records stream;
+    pycoll_records stream[PYCOLL_STREAMS];
     pycoll_peer_context *context;
     int rank;
 
@@ -40,11 +48,12 @@ typedef struct {
     pycoll_link granted;      /* long receives */
     pycoll_link diverted;     /* long receives to post on the other wire */
 
-    uint32_t grants;
+    /* Long messages are numbered on each channel, since grants may overtake each other. */
+    uint32_t long_sends[PYCOLL_BOOTSTRAP_CHANNEL], long_receives[PYCOLL_BOOTSTRAP_CHANNEL];
     uint8_t unconfirmed[PYCOLL_BOOTSTRAP_CHANNEL], unreported[PYCOLL_BOOTSTRAP_CHANNEL];
 } pycoll_peer;
 
-/* The caller then sets the interfaces of `peer->stream`, and connects it. */
+/* The caller then sets the interfaces of the streams, and connects them. */
 void pycoll_peer_init(pycoll_peer *peer, int rank, pycoll_peer_context *context,
                       pycoll_utofu_memory *memory);
 

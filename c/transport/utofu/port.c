@@ -107,6 +107,7 @@ bool pycoll_port_put(pycoll_port *port, int interface, pycoll_put *put) {
     pycoll_queue *queue = &port->queue[interface];
     put->has_left = put->has_landed = false;
     put->code = PYCOLL_UTOFU_SUCCESS;
+    queue->unsent_bytes += put->bytes;
     if (pycoll_link_is_alone(&queue->backlog) && post(port, queue, put) == PYCOLL_UTOFU_SUCCESS)
         return true;
     pycoll_link_append(&queue->backlog, &put->link);
@@ -122,6 +123,7 @@ static bool post_backlog(const pycoll_port *port, pycoll_queue *queue) {
         moved = true;
         pycoll_link_remove(&put->link);
         if (put->code != PYCOLL_UTOFU_SUCCESS) {
+            queue->unsent_bytes -= put->bytes;
             put->left(put);
             put->landed(put, put->code);
         }
@@ -150,6 +152,7 @@ static bool drain_tcq(pycoll_port *port, pycoll_queue *queue) {
             break;
         moved = true;
         queue->departing--;
+        queue->unsent_bytes -= put->bytes;
         put->has_left = true;
         put->has_landed |= code != PYCOLL_UTOFU_SUCCESS; /* it never will */
         put->left(put);

@@ -47,7 +47,8 @@ typedef struct {
     uint64_t id;
     pycoll_link backlog; /* Puts that the TOQ had no room for */
     pycoll_link targets;
-    int departing; /* Puts that the TCQ has yet to report */
+    int departing;       /* Puts that the TCQ has yet to report */
+    size_t unsent_bytes; /* in those and in the backlog */
     int next_edata;
     pycoll_put *flying[PYCOLL_FLYING_PUTS];
 } pycoll_queue;

@@ -34,7 +34,7 @@ static void arrived(pycoll_target *target, uint64_t end_stadd) {
     } else if (end > CREDITS) {
         stream->credited += QUARTER;
     } else {
-        stream->ops->read(stream, stream->ring + begin, end - begin);
+        stream->ops->read(stream->owner, stream->ring + begin, end - begin);
         stream->read += in_lines(end - begin);
     }
 }
@@ -63,6 +63,7 @@ void pycoll_records_connect(pycoll_records *stream, pycoll_card peer) {
 }
 
 void pycoll_records_close(pycoll_records *stream) {
+    stream->connected = false;
     if (!stream->ring)
         return;
     pycoll_link_remove(&stream->target.link);
@@ -75,7 +76,7 @@ static void left(pycoll_put *put) {
     parcel *sent = (parcel *)put;
     pycoll_lease_end(sent->stream->memory, &sent->staging);
     if (sent->token)
-        sent->stream->ops->left(sent->stream, sent->token);
+        sent->stream->ops->left(sent->token);
 }
 
 static void landed(pycoll_put *put, int code) {

@@ -30,12 +30,13 @@ typedef struct pycoll_records pycoll_records;
 
 /* These two are called while the port is polled, so they must not start a Put. */
 typedef struct {
-    void (*read)(pycoll_records *stream, const char *record, size_t bytes);
-    void (*left)(pycoll_records *stream, void *token); /* a Put that was given this token */
+    void (*read)(void *owner, const char *record, size_t bytes);
+    void (*left)(void *token); /* a Put that was given this token */
 } pycoll_records_ops;
 
 struct pycoll_records {
     const pycoll_records_ops *ops;
+    void *owner;
     pycoll_utofu_memory *memory;
     int out, in; /* interfaces */
     char *ring;
@@ -57,6 +58,11 @@ void pycoll_records_close(pycoll_records *stream);
 
 static inline bool pycoll_records_is_open(const pycoll_records *stream) {
     return stream->connected && !stream->said_goodbye && !stream->heard_goodbye && !stream->failure;
+}
+
+/* What a new Put would have to wait for. */
+static inline size_t pycoll_records_unsent_bytes(const pycoll_records *stream) {
+    return stream->memory->port->queue[stream->out].unsent_bytes;
 }
 
 typedef enum {

@@ -8,6 +8,7 @@
 #ifndef PYCOLL_UTOFU_H
 #define PYCOLL_UTOFU_H
 
+#include "support/workers.h"
 #include "transport/wire.h"
 
 /* Too many transfers into one node can make the driver end the job. Only partners Put to a rank, so
@@ -46,6 +47,7 @@ typedef struct {
     int locals;              /* the most ranks on any node */
     int lanes;               /* that a call keeps busy; a node's next rank starts after them */
     size_t break_even_bytes; /* copying this much costs as much as one registration */
+    const pycoll_workers *workers; /* for such copies */
 } pycoll_utofu_options;
 
 /* All ranks do this, while nothing else uses the bootstrap channel. The new wire owns `other`, and

@@ -21,7 +21,7 @@ struct pycoll_utofu {
 
 typedef struct {
     pycoll_peer peer;
-    pycoll_card mine, theirs;
+    pycoll_card mine[PYCOLL_STREAMS], theirs[PYCOLL_STREAMS];
     struct sender *sender; /* while it has a ring here */
 } partner;
 
@@ -43,7 +43,7 @@ typedef struct {
 static pycoll_peer *peer_at(utofu_wire *self, pycoll_address address) {
     for (int at = 0; at < self->count && address.channel < PYCOLL_BOOTSTRAP_CHANNEL; at++)
         if (self->partner[at].peer.rank == address.peer)
-            return self->partner[at].peer.stream.connected ? &self->partner[at].peer : NULL;
+            return self->partner[at].peer.stream->connected ? &self->partner[at].peer : NULL;
     return NULL;
 }
 
@@ -105,7 +105,8 @@ static bool part(utofu_wire *self, bool done) {
     self->context.aborted = true;
     for (partner *at = self->partner; at < self->partner + self->count; at++) {
         pycoll_peer_advance(&at->peer);
-        if (pycoll_records_have_ended(&at->peer.stream, done))
+        if (pycoll_records_have_ended(&at->peer.stream[PYCOLL_FORWARD], done) &&
+            pycoll_records_have_ended(&at->peer.stream[PYCOLL_REVERSE], done))
             dismiss(at);
         else
             parted = false;
@@ -149,7 +150,8 @@ static void visit_partners(pycoll_utofu *utofu, void (*visit)(partner *)) {
 }
 
 static void say_gone(partner *one) {
-    pycoll_records_say_gone(&one->peer.stream);
+    for (int way = 0; way < PYCOLL_STREAMS; way++)
+        pycoll_records_say_gone(&one->peer.stream[way]);
 }
 
 bool pycoll_utofu_settle(pycoll_utofu *utofu, bool last_word) {
@@ -181,9 +183,13 @@ void pycoll_utofu_free(pycoll_utofu *utofu) {
 
 static void connect_partners(utofu_wire *self) {
     for (partner *at = self->partner; at < self->partner + self->count; at++) {
-        if (at->mine.accepts && at->theirs.accepts)
-            pycoll_records_connect(&at->peer.stream, at->theirs);
-        else
+        for (int way = 0; way < PYCOLL_STREAMS; way++) {
+            if (at->mine[way].accepts && at->theirs[way].accepts)
+                pycoll_records_connect(&at->peer.stream[way], at->theirs[way]);
+            else
+                pycoll_records_close(&at->peer.stream[way]);
+        }
+        if (!at->peer.stream->connected)
             dismiss(at);
     }
     pycoll_ticket_count_down(&self->base.opening);
@@ -199,9 +205,11 @@ static pycoll_status find_failure(const utofu_wire *self) {
         return pycoll_fail(PYCOLL_ERR_MPI, "uTofu reported error %d. %s", self->utofu->port.failure,
                            remedy);
     for (const partner *at = self->partner; at < self->partner + self->count; at++)
-        if (at->peer.stream.failure)
-            return pycoll_fail(PYCOLL_ERR_MPI, "uTofu reported error %d for a Put to rank %d. %s",
-                               at->peer.stream.failure, at->peer.rank, remedy);
+        for (int way = 0; way < PYCOLL_STREAMS; way++)
+            if (at->peer.stream[way].failure)
+                return pycoll_fail(PYCOLL_ERR_MPI,
+                                   "uTofu reported error %d for a Put to rank %d. %s",
+                                   at->peer.stream[way].failure, at->peer.rank, remedy);
     return PYCOLL_OK;
 }
 
@@ -292,6 +300,24 @@ static struct sender *admit(pycoll_utofu *utofu, const pycoll_partner *listed) {
     return taken < (listed->is_near ? share : share * 3 / 4) ? vacant : NULL;
 }
 
+static void listen_to(pycoll_utofu *utofu, partner *one, const pycoll_partner *listed, int out,
+                      int in) {
+    pycoll_records *forward = &one->peer.stream[PYCOLL_FORWARD];
+    pycoll_records *reverse = &one->peer.stream[PYCOLL_REVERSE];
+    forward->out = reverse->in = out;
+    forward->in = reverse->out = in;
+    forward->is_optional = !listed->is_near;
+    struct sender *sender = admit(utofu, listed);
+    if (sender)
+        one->mine[PYCOLL_FORWARD] = pycoll_records_listen(forward);
+    if (!sender || !one->mine[PYCOLL_FORWARD].accepts)
+        return;
+    *sender = (struct sender){listed->world_rank, sender->rings + 1};
+    one->sender = sender;
+    if (listed->is_near && out != in)
+        one->mine[PYCOLL_REVERSE] = pycoll_records_listen(reverse);
+}
+
 static void make_cards(utofu_wire *self, const pycoll_utofu_options *options) {
     pycoll_utofu *utofu = self->utofu;
     utofu->locals = options->locals > utofu->locals ? options->locals : utofu->locals;
@@ -302,18 +328,10 @@ static void make_cards(utofu_wire *self, const pycoll_utofu_options *options) {
     int first_lane = options->lanes < queues ? utofu->local * options->lanes : 0;
     for (int at = 0; at < self->count; at++) {
         const pycoll_partner *listed = &options->partners[at];
-        pycoll_peer *peer = &self->partner[at].peer;
-        pycoll_peer_init(peer, listed->rank, &self->context, &utofu->memory);
-        peer->stream.out = interfaces[(first_lane + listed->out_lane) % queues];
-        peer->stream.in = interfaces[(first_lane + listed->in_lane) % queues];
-        peer->stream.is_optional = !listed->is_near;
-        struct sender *sender = admit(utofu, listed);
-        if (sender)
-            self->partner[at].mine = pycoll_records_listen(&peer->stream);
-        if (sender && self->partner[at].mine.accepts) {
-            *sender = (struct sender){listed->world_rank, sender->rings + 1};
-            self->partner[at].sender = sender;
-        }
+        partner *one = &self->partner[at];
+        pycoll_peer_init(&one->peer, listed->rank, &self->context, &utofu->memory);
+        listen_to(utofu, one, listed, interfaces[(first_lane + listed->out_lane) % queues],
+                  interfaces[(first_lane + listed->in_lane) % queues]);
     }
 }
 
@@ -337,7 +355,8 @@ pycoll_status pycoll_utofu_wrap(pycoll_utofu *utofu, pycoll_wire *other,
     self->base.opening = (pycoll_ticket){.pending = 1};
     self->base.heap = &utofu->memory.heap;
     self->utofu = utofu;
-    self->context = (pycoll_peer_context){other, .break_even_bytes = options->break_even_bytes};
+    self->context = (pycoll_peer_context){other, options->workers,
+                                          .break_even_bytes = options->break_even_bytes};
     self->count = options->count;
     pycoll_link_init(&self->context.finished);
     pycoll_link_append(&utofu->wires, &self->link);
@@ -348,9 +367,9 @@ pycoll_status pycoll_utofu_wrap(pycoll_utofu *utofu, pycoll_wire *other,
     for (partner *at = self->partner; at < self->partner + self->count && status == PYCOLL_OK;
          at++) {
         pycoll_address address = {at->peer.rank, PYCOLL_BOOTSTRAP_CHANNEL};
-        status = other->ops->receive(other, address, &at->theirs, sizeof at->theirs, &self->cards);
+        status = other->ops->receive(other, address, at->theirs, sizeof at->theirs, &self->cards);
         if (status == PYCOLL_OK)
-            status = other->ops->send(other, address, &at->mine, sizeof at->mine, &self->cards);
+            status = other->ops->send(other, address, at->mine, sizeof at->mine, &self->cards);
     }
     return status;
 }
