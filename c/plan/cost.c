@@ -193,6 +193,8 @@ static double in_step_s(const account *books) {
 static double overlapped_s(const account *books) {
 
     double queueing = books->schedule->entry->changes_links ? 1.5 : 1.25;
+    if (books->setup->machine.over_utofu) /* a grant queues behind data too */
+        queueing *= 2;
     double parts[] = {queueing * books->whole.chain_s, books->whole.core_s,
                       network_s(books->setup, &books->whole), books->elsewhere_s};
     double sum = 0;
@@ -245,6 +247,17 @@ static double scales_s(const pycoll_setup *setup, const pycoll_call *call,
     return across_nodes_s(setup, &scales, schedule, true);
 }
 
+/* Each call registers its two buffers on every interface, or copies them if that is cheaper. */
+static double registration_s(const pycoll_setup *setup, const pycoll_schedule *schedule,
+                             double bytes) {
+    const pycoll_machine *machine = &setup->machine;
+    double registering_s = setup->embedding->interfaces * machine->register_s;
+    double copying_s = bytes / pycoll_leaders(setup, schedule) / machine->copy_bytes_per_s;
+    if (!machine->over_utofu || setup->embedding->nodes == 1)
+        return 0;
+    return fmin(registering_s, copying_s / 2) + fmin(registering_s, 2 * copying_s);
+}
+
 double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
                    const pycoll_schedule *schedule) {
     const pycoll_embedding *embedding = setup->embedding;
@@ -263,5 +276,5 @@ double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
         node_s =
             ways * (fragments * machine->node_latency_s + 1.5 * bytes / machine->node_bytes_per_s);
     return node_s + across_nodes_s(setup, call, schedule, both_ways) +
-           scales_s(setup, call, schedule);
+           scales_s(setup, call, schedule) + registration_s(setup, schedule, bytes);
 }

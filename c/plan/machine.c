@@ -1,6 +1,7 @@
 #include "plan/machine.h"
 
 #include "support/hash.h"
+#include "topology/network.h"
 
 #include <glob.h>
 #include <string.h>
@@ -51,6 +52,7 @@ void pycoll_machine_over_utofu(pycoll_machine *machine) {
     machine->over_utofu = 1;
     machine->latency_s = machine->rendezvous_s = machine->put_latency_s;
     machine->message_s = machine->rendezvous_core_s = machine->put_s;
+    machine->links_at_once = PYCOLL_TOFU_INTERFACES;
     machine->eager_bytes = 16 << 10;
     machine->eager_bytes_per_s = machine->copy_bytes_per_s / 2;
     machine->chunk_bytes = machine->tuned_ranks = 0;
