@@ -63,7 +63,7 @@ def program(tofu_library):
 
 
 def run(program, tofu, fault, seed=0):
-    variables = tofu.variables(seed=seed, most_hops=1 if fault == "detour" else 99)
+    variables = tofu.variables(seed=seed, unrequested=0, most_hops=1 if fault == "detour" else 99)
     return launch(None, [program, fault], env=variables | {"PMIX_NAMESPACE": "broken"})
 
 

@@ -1,6 +1,8 @@
-"""Run a command on the uTofu emulator, once for each seed. Fails at the first failure or breach.
+"""Run a command on the uTofu emulator, once for each seed.
 
-python tests/tofu_emulator/emulate.py --seeds 100 pytest tests/test_collectives.py
+It fails at the first failure or breach, and if nothing was Put, as when all ranks share a node.
+
+python tests/tofu_emulator/emulate.py --seeds 3 pytest tests/test_collectives.py
 """
 
 import argparse
@@ -66,13 +68,13 @@ def main():
         for seed in range(args.first_seed, args.first_seed + args.seeds):
             with tempfile.TemporaryDirectory() as folder:
                 machine = Machine(library, folder)
-                variables = machine.variables(seed=seed, unrequested=seed % 2)
+                variables = machine.variables(seed=seed)
                 status = subprocess.call(args.command, env=os.environ | variables)
                 puts = sum(flow["puts"] for flow in machine.flows())
                 breaches = machine.breaches()
             print(f"seed {seed}: exit status {status}, {puts} Puts, {len(breaches)} breaches")
             print(*breaches, sep="\n", end="\n" if breaches else "", flush=True)
-            if status or breaches:
+            if status or breaches or not puts:
                 return 1
     return 0
 

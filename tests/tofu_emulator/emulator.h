@@ -116,6 +116,13 @@ extern int my_rank;
 extern pid_t my_pid;
 extern bool in_child;
 
+/* What the seed and the settings have made of this process's library. */
+extern struct mood {
+    unsigned toq_entries;
+    bool unrequested; /* notices come that no Put asked for */
+    long refused_percent;
+} mood;
+
 /* Report a breach of the rule `name`, and end the process. */
 _Noreturn void breach(const char *name, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

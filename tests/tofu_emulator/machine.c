@@ -19,6 +19,7 @@ machine *shared;
 int my_rank;
 pid_t my_pid;
 bool in_child;
+struct mood mood;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static uint64_t random_state, first_variables;
@@ -65,12 +66,27 @@ long shortage(const char *name, long otherwise) {
     return setting("SHORT_RANK", my_rank) == my_rank ? setting(name, otherwise) : otherwise;
 }
 
+static void sow(long seed) {
+    random_state = (uint64_t)seed << 20 | (uint64_t)my_rank;
+    mood.toq_entries = (unsigned)setting("TOQ", 2L << draw(6));
+    mood.unrequested = setting("UNREQUESTED", seed % 2);
+    mood.refused_percent = shortage("REFUSED_PERCENT", 0);
+}
+
 /* SplitMix64. */
 uint64_t draw(uint64_t choices) {
     uint64_t bits = random_state += 0x9e3779b97f4a7c15;
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
     bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
     return (bits ^ bits >> 31) % choices;
+}
+
+/* Go on as under another seed, which spares a launch. */
+EXPORT void tofu_emulator_reseed(long seed) {
+    check_life(__func__);
+    lock();
+    sow(seed);
+    unlock();
 }
 
 void lock(void) {
@@ -166,7 +182,7 @@ static void start(void) {
     const char *rank = getenv("PMIX_RANK") ? getenv("PMIX_RANK") : getenv("PMI_RANK");
     my_rank = rank ? (int)strtol(rank, NULL, 10) : 0;
     my_pid = getpid();
-    random_state = (uint64_t)setting("SEED", 0) << 20 | (uint64_t)my_rank;
+    sow(setting("SEED", 0));
     first_variables = hash_variables();
     const char *mpi = NULL;
     find_mpi_in(dl_iterate_phdr(name_mpi, (void *)&mpi) ? dlopen(mpi, RTLD_LAZY) : RTLD_DEFAULT);

@@ -118,7 +118,7 @@ EXPORT int utofu_reg_mem(uintptr_t handle, void *memory, size_t bytes, unsigned 
         place = old->count ? place : at;
     }
     if (live >= shortage("TAGS", MOST_REGIONS) || place == MOST_REGIONS ||
-        (live > 0 && (long)draw(100) < shortage("REFUSED_PERCENT", 0)))
+        (live > 0 && (long)draw(100) < mood.refused_percent))
         return leave(index, FULL);
 
     span whole = {memory, (char *)memory + bytes};

@@ -32,7 +32,7 @@ typedef struct {
 /* The part of a VCQ that only its owner sees. */
 typedef struct {
     command toq[MOST_TOQ_ENTRIES];
-    unsigned posted, completed, depth;
+    unsigned posted, completed;
     char *copies[MOST_PUTS]; /* of completed commands whose Puts may not have landed */
     int copy_count;
     bool was_busy;
@@ -44,10 +44,8 @@ typedef struct {
 static sender *senders[MOST_VCQS];
 
 static sender *sender_of(int index) {
-    if (!senders[index]) {
+    if (!senders[index])
         senders[index] = calloc(1, sizeof(sender));
-        senders[index]->depth = (unsigned)setting("TOQ", 2L << draw(6));
-    }
     return senders[index];
 }
 
@@ -105,7 +103,7 @@ static void announce(const put *done) {
                     done->stadd,
                     0};
     news.stadd += done->bytes;
-    if (done->lost || done->flags & LOCAL_NOTICE || setting("UNREQUESTED", 0))
+    if (done->lost || done->flags & LOCAL_NOTICE || mood.unrequested)
         notify(done->from, news);
 }
 
@@ -264,7 +262,7 @@ static int post(put new, const void *piggyback, uint64_t source_stadd, void *coo
         breach("read-only-target", "a Put into a READ_ONLY region");
     new.target = target->memory + (new.stadd - target->stadd);
 
-    own->was_busy = own->posted - own->completed == own->depth || shared->puts == MOST_PUTS;
+    own->was_busy = own->posted - own->completed >= mood.toq_entries || shared->puts == MOST_PUTS;
     if (own->was_busy)
         return BUSY;
     check_races(&new);
