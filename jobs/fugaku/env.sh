@@ -39,10 +39,12 @@ export PLE_MPI_STD_EMPTYFILE=off
 
 # Fujitsu's mpiexec writes each rank's output to a file, here in one folder per 1,000 ranks.
 # The first rank's joins the job's own output afterwards, as does the last's, where Megatron logs.
+# JOBS_LAUNCH_LIMIT, such as 5m, ends a launch that takes longer.
 launch() {
     local logs status=0
     logs=$(mktemp -d "$work/ranks.$PJM_JOBID.XXXX")
-    mpiexec -stdout-proc "$logs/%/1000r/stdout" -stderr-proc "$logs/%/1000r/stderr" "$@" ||
+    timeout --foreground --kill-after=30 "${JOBS_LAUNCH_LIMIT:-0}" \
+        mpiexec -stdout-proc "$logs/%/1000r/stdout" -stderr-proc "$logs/%/1000r/stderr" "$@" ||
         status=$?
     find "$logs" -name 'stderr.*.0' -exec cat {} + >&2
     find "$logs" \( -name 'stdout.*.0' -o -name "stdout.*.$((PJM_MPI_PROC - 1))" \) -exec cat {} +

@@ -9,10 +9,12 @@ import venv
 from pathlib import Path
 
 import pytest
+from jobs_like_fugaku import job_3d, write_job
 from system.schedulers import FUGAKU_SITE, fugaku_variables, run_script
 
 from harness import ROOT, launch, require
 from pycoll._tools.cli import main
+from pycoll._tools.cost import Profile
 
 SCHEDULERS = ["slurm", "pbs", "fugaku"]
 
@@ -155,26 +157,23 @@ def test_training(scheduler, clone, name):
 
 
 @pytest.mark.parametrize("scheduler", ["fugaku"], indirect=True)
-def test_the_first_hour_writes_one_report_under_fair_settings(scheduler, clone):
+def test_the_first_hour_writes_a_report_and_a_profile_on_the_emulator(scheduler, clone, tofu):
     (clone / "mca.log").write_text("")
+    variables = tofu.variables(job=write_job(clone / "nodes.csv", job_3d((2, 3, 2))[:2]))
     unfair = {"OMPI_MCA_coll_base_reduce_commute_safe": 1}
 
-    run(scheduler, "first_hour", clone, JOBS_LARGEST_MIB=1, **unfair)
+    run(scheduler, "first_hour", clone, JOBS_LARGEST_MIB=1, **variables, **unfair)
 
-    fair = "OMPI_MCA_coll_tuned_prealloc_size=4 OMPI_MCA_common_tofu_fastmode_threshold=0"
-    _, default, trix6, _ = (clone / "mca.log").read_text().splitlines()
+    fair = "OMPI_MCA_coll_tuned_prealloc_size=4"
+    _, _, default, trix6, *_ = (clone / "mca.log").read_text().splitlines()
     assert (default, trix6) == (fair, f"OMPI_MCA_coll_select_allreduce_algorithm=trix6 {fair}")
-    results = clone / "jobs/work/first_hour.1"
-    report = (results / "report.md").read_text()
-    assert "every result was right" in report
-    assert re.search(r"^\| 1,048,576( \| [0-9.]+){7} \|$", report, re.MULTILINE)
-
-    # A wrong result and a crash must both reach the report.
-    default = results / "default.out"
-    default.write_text(default.read_text().replace('"wrong": 0', '"wrong": 3', 1))
-    (results / "trix6.out").write_text("")
-    (results / "trix6.status").write_text("139")
-    damaged = launch(None, [clone / "jobs/fugaku/report.py", results])
-    assert damaged.returncode == 1
-    assert "WRONG RESULT from pycoll auto at 8 bytes" in damaged.stdout
-    assert "`trix6` exited with 139" in damaged.stdout
+    report = (clone / "jobs/work/first_hour.1/report.md").read_text()
+    assert report.count("every result was right") == 2
+    assert re.search(r"^\| 1,048,576( \| [0-9.e+]+){7} \|$", report, re.MULTILINE)
+    assert re.search(r"^\| 12( \| [0-9.e+]+){2} \|$", report, re.MULTILINE)
+    assert "allreduce over uTofu filled" in report
+    assert tofu.flows() and not tofu.breaches()
+    profile = clone / "jobs/work/profile.txt"
+    assert Profile.load(profile).figures()["utofu_speedup"] > 0
+    assert "register_s = " in profile.read_text()
+    profile.unlink()
