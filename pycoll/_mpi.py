@@ -11,7 +11,7 @@ from typing import Any, cast
 
 from pycoll import _exit
 from pycoll._errors import Error
-from pycoll._native import check, ffi, lib
+from pycoll._native import check, ffi, front, lib
 
 # What each launcher tells its processes about the size of the job.
 _LAUNCHERS = {"OMPI_COMM_WORLD_SIZE": "Open MPI", "PMI_SIZE": "MPICH or Intel MPI"}
@@ -45,6 +45,10 @@ def _check_launcher(world_size: int) -> None:
         )
 
 
+def _adapt_to(library_version: str) -> None:
+    front.copy_read_only(library_version.upper().startswith("FUJITSU MPI"))
+
+
 @functools.cache
 def _bind() -> ModuleType:
     from mpi4py import MPI
@@ -75,6 +79,7 @@ def _bind() -> ModuleType:
     abi.world_rank, abi.world_size = world.rank, world.size
     abi.thread_multiple = MPI.Query_thread() == MPI.THREAD_MULTIPLE
     check(lib.pycoll_mpi_bind(abi, os.fsencode(MPI.__file__)))
+    _adapt_to(MPI.Get_library_version())
 
     # MPI_Finalize deletes COMM_SELF's attributes first, while MPI still works.
     keyval = MPI.Comm.Create_keyval(delete_fn=lambda *_: _exit.leave("finalized MPI"))

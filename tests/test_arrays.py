@@ -124,6 +124,22 @@ def test_any_dtype_without_pointers_can_be_moved(group):
     assert pycoll.allgather(group, records).tolist() == [(0, b"abc"), (1, b"abc")]
 
 
+def test_fujitsus_mpi_gets_a_copy_of_a_read_only_array(comm):
+    group, memory = pycoll.Group(comm, "2"), np.ones(100_000)
+    read_only = np.broadcast_to(memory, memory.shape)
+    pycoll._mpi._adapt_to("FUJITSU MPI Library 4.0.0 (4.0.1fj4.0.0)")
+    try:
+        request = pycoll.isend(group, read_only, 1 - comm.rank)
+        total = pycoll.allreduce(group, read_only, out=np.empty_like(memory))
+    finally:
+        pycoll._mpi._adapt_to("")
+    memory[:] = 7
+    comm.Barrier()
+
+    assert (total == 2).all() and (pycoll.recv(group, total, 1 - comm.rank) == 1).all()
+    request.wait()
+
+
 def test_a_read_only_array_can_be_an_input(group):
     frozen = np.broadcast_to(np.float32(group.rank + 1), (5,))
     assert (pycoll.allreduce(group, frozen, out=np.empty(5, np.float32)) == 3).all()

@@ -80,6 +80,12 @@ static PyObject *check(PyObject *module, PyObject *status) {
     Py_RETURN_NONE;
 }
 
+static PyObject *copy_read_only(PyObject *module, PyObject *wanted) {
+    (void)module;
+    front_copies_read_only = wanted == Py_True;
+    Py_RETURN_NONE;
+}
+
 static PyObject *link_package(PyObject *module, PyObject *objects) {
     (void)module;
     if (!front_link_package(objects) || !front_name_parameters())
@@ -96,6 +102,7 @@ static PyObject *link_package(PyObject *module, PyObject *objects) {
 
 static PyMethodDef functions[] = {
     {"check", check, METH_O, NULL},
+    {"copy_read_only", copy_read_only, METH_O, NULL},
     {"link_package", link_package, METH_O, NULL},
     CALLS(BOTH_ENTRIES){0},
 };

@@ -2,6 +2,8 @@
 
 #include "python/foreign.h"
 
+bool front_copies_read_only;
+
 /* Only the engine's own dtypes are kept: the fields of a record can be renamed in place. */
 static struct recent {
     PyObject *dtype, *element;
@@ -41,7 +43,9 @@ static bool describe(front_view *view, bool contiguous) {
     view->size = 1;
     for (int axis = 0; axis < view->ndim; axis++)
         view->size *= (size_t)view->shape[axis];
-    view->plain = (contiguous && front_view_is_native(view)) || front_view_bytes(view) == 0;
+    bool usable = view->writable || !front_copies_read_only;
+    view->plain =
+        (contiguous && usable && front_view_is_native(view)) || front_view_bytes(view) == 0;
     return true;
 }
 

@@ -22,6 +22,9 @@ typedef struct {
     bool writable;
 } front_view;
 
+/* Fujitsu's MPI cannot send from read-only pages, so under it no read-only view is plain. */
+extern bool front_copies_read_only;
+
 /* Look at `value`, the argument called `name`. `view` starts as zeros, and must be released even
  * after a failure. */
 bool front_view_of(PyObject *value, const char *name, front_view *view);
