@@ -6,6 +6,7 @@
 #include "group/queue.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 enum { ENVELOPES_PER_TURN = 256 };
 
@@ -108,10 +109,18 @@ static pycoll_status open_envelope(pycoll_group *group, double now_s, bool *move
                                                             : status;
 }
 
+/* On Fugaku, a forked child lacks the pages under a pending receive, so nothing else may be on
+ * them.
+ */
+static void *allocate_pages(size_t bytes) {
+    size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE);
+    return aligned_alloc(page_bytes, (bytes + page_bytes - 1) / page_bytes * page_bytes);
+}
+
 static pycoll_status listen(pycoll_group *group) {
     pycoll_wire *wire = group->wire;
     if (!group->inbox.envelope)
-        group->inbox.envelope = malloc(sizeof *group->inbox.envelope);
+        group->inbox.envelope = allocate_pages(sizeof *group->inbox.envelope);
     if (!group->inbox.envelope)
         return pycoll_out_of_memory("an inbox");
     group->inbox.envelope->header = (pycoll_envelope_header){0, PYCOLL_NOTHING};

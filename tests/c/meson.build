@@ -4,6 +4,7 @@ c_tests = [
     'engine',
     'failures',
     'kernels',
+    'memory',
     'peers',
     'plans',
     'topology_fuzz',
