@@ -330,3 +330,18 @@ def test_counts_that_differ_by_the_number_of_tags_are_a_mismatch(comm, bits):
 
     with pytest.raises(pycoll.MismatchError, match="count=64,"):
         pycoll.allreduce(group, np.zeros(count, np.int8), algorithm="ring")
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("topology", [None, "2"])
+@pytest.mark.parametrize("start", [pycoll.iallreduce, pycoll.iallgather])
+def test_calls_that_differ_in_count_and_dtype_but_not_in_bytes_are_a_mismatch(
+    comm, topology, start
+):
+    groups = [pycoll.Group(comm, topology, timeout_s=60) for _ in range(3)]
+    dtype = np.uint8 if comm.rank else np.float16
+    arrays = [np.zeros(count, np.float16).view(dtype) for count in (1, 2048, 100_003)]
+
+    for request in [start(group, arr) for group, arr in zip(groups, arrays)]:
+        with pytest.raises(pycoll.MismatchError, match=r"float16.*\n.*uint8"):
+            request.wait()

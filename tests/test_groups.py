@@ -1,5 +1,6 @@
 """Making and ending groups, their settings, and what they leave behind."""
 
+import gc
 import json
 import os
 import signal
@@ -130,6 +131,14 @@ def test_arguments_win_over_variables(comm, monkeypatch):
         pycoll.allreduce(group, np.ones(1))
 
 
+@pytest.mark.ranks(1, env={"PYCOLL_" + "Z" * 300: "1"})
+def test_a_variable_of_any_length_that_resembles_none_is_only_warned_of(comm, capfd):
+    for _ in range(2):
+        assert pycoll.allreduce(pycoll.Group(comm), np.ones(1)) == 1
+
+    assert capfd.readouterr().err.count("is unknown, and has no effect") == 1
+
+
 @pytest.mark.ranks(3)
 def test_a_pending_wildcard_receive_gets_nothing_of_ours(comm):
     landed = np.zeros(1)
@@ -142,6 +151,60 @@ def test_a_pending_wildcard_receive_gets_nothing_of_ours(comm):
     comm.Send(np.full(1, 7.0), comm.rank)
     wildcard.Wait()
     assert landed == 7
+
+
+@pytest.mark.ranks(2)
+def test_the_programs_own_messages_outlast_the_making_of_a_group(comm):
+    from mpi4py import MPI
+
+    tags = [0, *[MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) - below for below in range(3)]]
+    sent = [(tag, np.full(size, 7, np.uint8)) for tag in tags for size in (1, 1024, 4096)]
+    requests = [comm.Isend(arr, 1 - comm.rank, tag) for tag, arr in sent]
+    time.sleep(0.05 * comm.rank)
+
+    pycoll.barrier(pycoll.Group(comm, timeout_s=60))
+
+    for tag, arr in sent:
+        landed = np.zeros_like(arr)
+        comm.Recv(landed, 1 - comm.rank, tag)
+        np.testing.assert_array_equal(landed, arr)
+    MPI.Request.Waitall(requests)
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("user_frees_it", [False, True])
+def test_a_subgroups_communicator_belongs_to_whoever_holds_it(comm, user_frees_it):
+    group = pycoll.Group(comm, timeout_s=60)
+    held = group.subgroup([1, 0]).comm
+    gc.collect(1)
+    pycoll.barrier(pycoll.Group(comm))  # making a group frees the communicators that are spent
+
+    assert held.allgather(comm.rank) == [1, 0]
+
+    if user_frees_it:
+        held.Free()
+    del held
+    assert pycoll.allreduce(group.subgroup([0, 1]), np.ones(1)) == 2
+
+
+def test_running_out_of_communicators_is_named_and_can_be_cured(launch):
+    if mpi_name() != "mpich":
+        pytest.skip("only MPICH has so few that a test can use them up")
+    script = """
+held = [MPI.COMM_SELF.Dup() for _ in range(2030)]
+try:
+    groups = []
+    while True:
+        groups.append(pycoll.Group(comm))
+except pycoll.Error as error:
+    print(error)
+for each in held:
+    each.Free()
+assert pycoll.allreduce(comm, np.ones(1)) == 2
+"""
+    job = launch(2, ALLREDUCES + script)
+
+    assert job.returncode == 0 and job.stdout.count("Too many communicators") == 2, job.output
 
 
 @pytest.mark.ranks(2)
@@ -248,6 +311,7 @@ for group in (pycoll.Group(comm), pycoll.Group(comm)):
 
     assert job.returncode == 0, job.output
     assert job.stderr.count("rank 1 cannot share") == 1
+    assert "(File too large)" in job.stderr and "(ulimit -f)" in job.stderr
 
 
 def test_another_mpis_launcher_is_an_error_that_names_both(launch):

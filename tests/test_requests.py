@@ -1,6 +1,8 @@
 """Non-blocking calls, and messages between two ranks."""
 
+import contextlib
 import gc
+import itertools
 import signal
 import sys
 import threading
@@ -272,6 +274,67 @@ def test_ctrl_c_at_any_bytecode_leaves_a_call_either_not_made_or_whole(comm, wra
     assert 0 < bytecode < 999 and arr.tolist() == [2, 1] * 4
 
 
+@pytest.mark.ranks(1)
+def test_ctrl_c_while_a_group_is_made_never_keeps_the_lock(comm):
+    groups, events = [pycoll.Group(comm)], None
+
+    def interrupt(frame, event, _):
+        """Python runs signal handlers as a function starts, and after it has called one in C."""
+        if event in ("call", "c_return") and next(events):
+            raise KeyboardInterrupt
+
+    for undisturbed in itertools.count():
+        events = itertools.chain([False] * undisturbed, [True], itertools.repeat(False))
+        with contextlib.suppress(KeyboardInterrupt):
+            sys.setprofile(interrupt)
+            groups.append(pycoll.Group(comm))
+            sys.setprofile(None)
+
+        other = threading.Thread(target=groups[0].stats, daemon=True)
+        other.start()
+        other.join(60)
+        assert not other.is_alive()
+        if len(groups) > 1:
+            break
+    assert undisturbed > 20
+
+
+@pytest.mark.ranks(2)
+def test_a_handler_may_close_the_group_that_it_interrupts(comm):
+    group, other = pycoll.Group(comm, timeout_s=60), pycoll.Group(comm, timeout_s=60)
+    arr = np.ones(1)
+
+    def finish_and_close(*_):
+        pycoll.barrier(other)
+        if comm.rank == 1:
+            pycoll.allreduce(group, arr)
+        group.close()
+        for _ in range(20):  # in which the engine would free a group that nobody used
+            pycoll.barrier(other)
+        raise KeyboardInterrupt
+
+    usual = signal.signal(signal.SIGALRM, finish_and_close)
+    with pytest.raises(KeyboardInterrupt):
+        if comm.rank == 1:
+            finish_and_close()
+        request = pycoll.iallreduce(group, arr)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        request.wait()
+    signal.signal(signal.SIGALRM, usual)
+
+    assert pycoll.allreduce(other, arr) == 4
+
+
+@pytest.mark.parametrize("level", LEVELS)
+def test_pending_calls_go_on_while_a_subgroup_is_made(group, level):
+    request = pycoll.iallreduce(group, np.ones(300_000))
+    if group.rank == 0:
+        request.wait()
+
+    assert pycoll.allreduce(group.subgroup([3, 2, 1, 0]), np.ones(1)) == 4
+    assert (request.wait() == 4).all()
+
+
 @pytest.mark.ranks(2)
 def test_an_interrupted_wait_raises_the_interrupt_once_and_then_names_this_rank(comm):
     group = pycoll.Group(comm, timeout_s=60)
@@ -303,3 +366,36 @@ def test_an_array_that_holds_its_own_request_is_collected(comm):
     gc.collect()
 
     assert alive() is None
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("topology", [None, "2"])
+def test_a_message_left_in_a_closed_group_reaches_no_later_one(comm, topology):
+    for number in range(20):  # MPI soon hands out the same context again
+        with pycoll.Group(comm, topology, timeout_s=60) as group:
+            if comm.rank == 0:
+                pycoll.send(group, np.full(1, number), 1)
+                pycoll.isend(group, np.full(1, -1), 1)
+            else:
+                assert pycoll.recv(group, np.zeros(1, int), 0) == number
+            pycoll.barrier(comm)
+
+
+def test_a_waiting_message_outlasts_more_others_than_mpi_has_tags(launch):
+    script = """
+import numpy as np, pycoll
+from mpi4py import MPI
+pycoll._mpi._largest_tag = lambda: 2047
+group, arr = pycoll.Group(MPI.COMM_WORLD, "2"), np.zeros(1000, np.int64)
+if group.rank == 0:
+    pycoll.isend(group, np.full_like(arr, -1), 1, tag=1)
+for number in range(2100):
+    if group.rank == 0:
+        pycoll.send(group, np.full_like(arr, number), 1)
+    else:
+        assert (pycoll.recv(group, arr, 0) == number).all()
+assert group.rank == 0 or (pycoll.recv(group, arr, 0, tag=1) == -1).all()
+"""
+    job = launch(2, script)
+
+    assert job.returncode == 0, job.output
