@@ -1,5 +1,5 @@
 # `meson test --benchmark --verbose` builds and runs these.
-benchmark(
-    'start_up',
-    executable('start_up', 'start_up.c', dependencies: core_dep, build_by_default: false),
-)
+foreach name : ['kernel_threads', 'start_up']
+    program = executable(name, f'@name@.c', dependencies: core_dep, build_by_default: false)
+    benchmark(name, program)
+endforeach
