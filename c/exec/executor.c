@@ -105,7 +105,6 @@ pycoll_status pycoll_executor_start(pycoll_executor *executor, pycoll_operation 
         (alone && !divide_scratch(executor, slots, pycoll_slot_scratch_bytes(&operation->recipe))))
         return pycoll_out_of_memory("a collective's scratch space");
 
-    pycoll_describe_data(operation);
     operation->slots = operation->unfinished = slots;
     operation->steps = 0;
     operation->serial = executor->started++;

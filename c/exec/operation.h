@@ -9,6 +9,9 @@
 typedef struct {
     pycoll_schedule schedule;
     pycoll_scratch scratch;
+    pycoll_reduction reduction;
+    size_t unit_bytes[PYCOLL_BUFFERS];
+    bool streams; /* the output would not stay in the caches */
 } pycoll_recipe;
 
 typedef struct {
@@ -28,9 +31,6 @@ typedef struct {
     pycoll_link link;
     uint64_t serial;
     int slots;
-    pycoll_reduction reduction;
-    size_t unit_bytes[PYCOLL_BUFFERS];
-    bool streams; /* the output would not stay in the caches */
 } pycoll_operation;
 
 #endif

@@ -3,7 +3,7 @@
 #include "plan/range.h"
 #include "support/platform.h"
 
-enum { ALIGNMENT = 256, LEAST_STREAMED_BYTES = 8 << 20 };
+enum { ALIGNMENT = 256 };
 
 static size_t padded(size_t bytes) {
     return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
@@ -30,21 +30,6 @@ pycoll_slot *pycoll_slot_create(int index, int channel, int step_capacity) {
 size_t pycoll_slot_scratch_bytes(const pycoll_recipe *recipe) {
     return padded(recipe->scratch.stage_bytes) + padded(recipe->scratch.scales_bytes) +
            padded(recipe->scratch.inbox_bytes);
-}
-
-void pycoll_describe_data(pycoll_operation *operation) {
-    const pycoll_call *call = &operation->plan.call;
-    int ranks = operation->plan.setup->embedding->ranks;
-    /* The only combining in a call that does not reduce is that of an allgather's parts. */
-    operation->reduction =
-        pycoll_call_reduces(call)
-            ? (pycoll_reduction){call->dtype, call->op, .ranks = ranks, .sums = call->sums}
-            : (pycoll_reduction){PYCOLL_UINT8, PYCOLL_BOR, .ranks = 1};
-    size_t elements = call->total > 0 ? call->total : call->count * (size_t)ranks;
-    operation->streams = call->collective == PYCOLL_ALLGATHER &&
-                         elements * pycoll_dtype_bytes(call->dtype) >= LEAST_STREAMED_BYTES;
-    for (pycoll_buffer buffer = 0; buffer <= PYCOLL_SCALES; buffer++)
-        operation->unit_bytes[buffer] = pycoll_unit_bytes(call, buffer);
 }
 
 void pycoll_slot_begin(pycoll_slot *slot, pycoll_operation *operation, char *scratch) {
@@ -81,7 +66,7 @@ static void address(pycoll_message *message, const pycoll_transfer *transfer, ch
 void pycoll_slot_address(pycoll_slot *slot) {
     const pycoll_step *step = &slot->step;
     pycoll_exchange *exchange = &slot->exchange;
-    size_t unit_bytes = slot->operation->unit_bytes[step->from];
+    size_t unit_bytes = slot->operation->recipe.unit_bytes[step->from];
     bool combines = step->action == PYCOLL_COMBINE;
     bool uses_inbox = combines ? !step->zero_copy : step->addressing == PYCOLL_SCATTERED;
     bool in_place = slot->buffer[step->from] == slot->buffer[step->to];
@@ -130,10 +115,19 @@ static char *locate(const result *work, pycoll_buffer buffer, size_t offset,
         *count = pycoll_min(*count, block.count);
         offset = block.begin;
     }
-    return work->slot->buffer[buffer] + offset * work->slot->operation->unit_bytes[buffer];
+    return work->slot->buffer[buffer] + offset * work->slot->operation->recipe.unit_bytes[buffer];
 }
 
 /* Make up to `count` units of a result, from unit `begin` on. Returns how many it has made. */
+/* Two operands commute, so the other rank's can go second, as the kernel prefers. */
+static void reduce_in_place(const result *work, const pycoll_reduction *reduction,
+                            const void **sources, size_t count) {
+    bool swaps = work->operands == 2 && work->receive->peer != work->slot->plan.rank;
+    const void *swapped[] = {sources[swaps], *sources};
+    pycoll_reduce_to_all(reduction, (void *const *)(swaps ? swapped : sources), work->operands,
+                         count);
+}
+
 static size_t make_block(const result *work, size_t begin, size_t count) {
     const pycoll_slot *slot = work->slot;
     const pycoll_step *step = &slot->step;
@@ -141,12 +135,12 @@ static size_t make_block(const result *work, size_t begin, size_t count) {
     const pycoll_message *message = work->message;
     size_t operands = (size_t)work->operands, value = operands; /* one that is not yet partial */
     const void *sources[operands];
-    pycoll_reduction reduction = operation->reduction;
+    pycoll_reduction reduction = operation->recipe.reduction;
 
     for (size_t at = 0; at < operands; at++) {
         const pycoll_transfer *receive = &work->receive[at];
         if (receive->peer != slot->plan.rank) {
-            sources[at] = (message++)->data + begin * operation->unit_bytes[step->from];
+            sources[at] = (message++)->data + begin * operation->recipe.unit_bytes[step->from];
             continue;
         }
         sources[at] =
@@ -157,21 +151,21 @@ static size_t make_block(const result *work, size_t begin, size_t count) {
         if (receive->buffer == PYCOLL_IN)
             reduction.scales =
                 slot->buffer[PYCOLL_SCALES] + (receive->source + begin - step->scales_origin) *
-                                                  operation->unit_bytes[PYCOLL_SCALES];
+                                                  operation->recipe.unit_bytes[PYCOLL_SCALES];
     }
     char *to = locate(work, step->to, work->receive->offset + begin, PYCOLL_SCATTERED, &count);
-    size_t bytes = count * operation->unit_bytes[step->to];
+    size_t bytes = count * operation->recipe.unit_bytes[step->to];
 
     if (step->action == PYCOLL_CLEAR)
         pycoll_clear(to, bytes);
     else if (step->action == PYCOLL_COPY && *sources == to)
         return count;
-    else if (step->action == PYCOLL_COPY && operation->streams && step->to == PYCOLL_OUT)
+    else if (step->action == PYCOLL_COPY && operation->recipe.streams && step->to == PYCOLL_OUT)
         pycoll_stream(to, *sources, bytes);
     else if (step->action == PYCOLL_COPY)
         pycoll_copy(to, *sources, bytes);
     else if (slot->exchange.reply_in_place)
-        pycoll_reduce_to_all(&reduction, (void *const *)sources, operands, count);
+        reduce_in_place(work, &reduction, sources, count);
     else if (value < operands)
         pycoll_reduce_mixed(&reduction, to, sources, operands, value, count);
     else
@@ -224,5 +218,5 @@ void pycoll_slot_apply(const pycoll_slot *slot, const pycoll_workers *workers) {
     bool has_work = step->action != PYCOLL_COPY || step->addressing == PYCOLL_SCATTERED ||
                     !slot->transport || slot->transport == slot->node;
     pycoll_workers_run(workers, apply_share, slot,
-                       has_work ? units * slot->operation->unit_bytes[step->from] : 0);
+                       has_work ? units * slot->operation->recipe.unit_bytes[step->from] : 0);
 }

@@ -35,9 +35,6 @@ pycoll_slot *pycoll_slot_create(int index, int channel, int step_capacity);
 /* The scratch space that each slot of an operation needs. */
 size_t pycoll_slot_scratch_bytes(const pycoll_recipe *recipe);
 
-/* Fill in what slots need to know of an operation's elements. */
-void pycoll_describe_data(pycoll_operation *operation);
-
 void pycoll_slot_begin(pycoll_slot *slot, pycoll_operation *operation, char *scratch);
 
 /* Begin again, with the schedule that needs no zero copy. */

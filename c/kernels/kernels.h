@@ -66,7 +66,8 @@ void pycoll_reduce(const pycoll_reduction *reduction, void *out, pycoll_form out
 void pycoll_reduce_mixed(const pycoll_reduction *reduction, void *out, const void *const *in,
                          size_t inputs, size_t value, size_t count);
 
-/* The same on values, with the result written back over each of the `inputs` arrays. */
+/* The same on values, with the result written back over each of the `inputs` arrays. Of two, the
+ * second should be the one that another core has written. */
 void pycoll_reduce_to_all(const pycoll_reduction *reduction, void *const *arrays, size_t inputs,
                           size_t count);
 

@@ -431,7 +431,6 @@ void pycoll_reduce_to_all(const pycoll_reduction *reduction, void *const *arrays
              at += most) {
             char *left = (char *)arrays[0] + at * word_bytes,
                  *right = (char *)arrays[1] + at * word_bytes;
-            pycoll_claim_ahead(left, (work.words - at) * word_bytes);
             pycoll_claim_ahead(right, (work.words - at) * word_bytes);
             work.loops->share(left, right, work.words - at < most ? work.words - at : most,
                               work.mean);
