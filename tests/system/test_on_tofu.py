@@ -7,7 +7,7 @@ import pytest
 from jobs_like_fugaku import job_3d, write_job
 from tofu_emulator import emulate
 
-from harness import ROOT, launch
+from harness import ROOT, launch, require
 
 LIMIT_S = 600
 
@@ -24,9 +24,15 @@ def test_every_collective_is_right_under_many_seeds(tofu):
 
 @pytest.mark.parametrize(
     ("file", "cases"),
-    [("test_collectives.py", "3-3:mesh"), ("test_faults.py", "6:mesh or ends_early and exits")],
+    [
+        ("test_collectives.py", "3-3:mesh"),
+        ("test_faults.py", "6:mesh or ends_early and exits"),
+        ("frameworks/test_deepspeed.py", "zero3-torus"),
+    ],
 )
 def test_the_tests_that_run_over_mpi_pass_too(file, cases):
+    if "deepspeed" in file:
+        require(module="deepspeed")
     command = [emulate.HERE / "emulate.py", sys.executable, "-m", "pytest", ROOT / "tests" / file]
 
     result = launch(None, [*command, "-k", cases], timeout_s=LIMIT_S)
@@ -40,11 +46,11 @@ def test_torus_loads_six_interfaces_equally_and_takes_one_hop(tofu):
         from mpi4py import MPI
 
         with pycoll.Group(MPI.COMM_WORLD, os.environ["TOFU_EMULATOR_JOB"], strict=True) as group:
-            assert (pycoll.allreduce(group, np.ones(1 << 17), algorithm="torus") == 48).all()
+            assert (pycoll.allreduce(group, np.ones(1 << 16), algorithm="torus") == 64).all()
     """
-    job = write_job(tofu.folder / "job.csv", job_3d((4, 3, 4), origin=(23, 4, 9)))
+    job = write_job(tofu.folder / "job.csv", job_3d((4, 4, 4), origin=(23, 4, 9)))
 
-    result = launch(48, script, env=tofu.variables(job=job), timeout_s=LIMIT_S)
+    result = launch(64, script, env=tofu.variables(job=job), timeout_s=LIMIT_S)
 
     assert (result.returncode, tofu.breaches()) == (0, []), result.output
     assert {flow["hops"] for flow in tofu.flows()} == {1}
@@ -52,6 +58,6 @@ def test_torus_loads_six_interfaces_equally_and_takes_one_hop(tofu):
         load = Counter()
         for flow in tofu.flows():
             load[tuple(flow[end] for end in ends)] += flow["bytes"]
-        mean = sum(load.values()) / (48 * 6)
+        mean = sum(load.values()) / (64 * 6)
         print(f"{ends}: {min(load.values()) / mean:.3f} to {max(load.values()) / mean:.3f}")
-        assert list(load.values()) == pytest.approx([mean] * (48 * 6), rel=0.05)
+        assert list(load.values()) == pytest.approx([mean] * (64 * 6), rel=0.05)
