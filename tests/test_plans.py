@@ -1,5 +1,6 @@
 """Every plan that the planner can make passes the verifier."""
 
+import dataclasses
 import itertools
 import math
 
@@ -279,6 +280,64 @@ def test_the_stage_holds_less_than_a_fragment(placed, collective, dtype):
     verify(program, in_place=True, one_hop=True)
     unit_bytes = 1 if collective == "allgather" else 4
     assert max(program.stage_bytes) < 0.75 * schedule.fragment * parts * unit_bytes
+
+
+@pytest.mark.parametrize("placed", [("3x3",), ("7:mesh",), ("3x2:mesh",), ("3", 6)], ids=str)
+@pytest.mark.parametrize(
+    ("collective", "dtype"),
+    [
+        ("allreduce", "float32"),
+        ("allreduce", "bfloat16"),
+        ("reduce_scatter", "float32"),
+        ("allgather", "float32"),
+    ],
+)
+def test_blocks_go_round_in_segments(placed, collective, dtype):
+    planner = Planner(Placement(*placed))
+    ranks = planner.placement.ranks
+    cases = [(Call(11 if collective != "allreduce" else 23 * ranks + 5, collective, dtype), None)]
+    if collective != "allreduce":
+        cases.append(uneven(collective, [rank * 7 % 13 for rank in range(ranks)]))
+    for call, splits in cases:
+        offered = planner.candidates(dataclasses.replace(call, algorithm="torus"))
+        schedule = next(each for each in offered if method_name(each) == "torus")
+        schedule.unstaged, schedule.segment = False, 3
+        program = extract(planner, call, schedule, splits)
+        verify(program, in_place=True, one_hop=True)
+        steps = [step for slot in program.slots for rank in slot for step in rank]
+        assert max(t.units for s in steps if not s.within_node for t in s.sends) <= 3
+
+
+@pytest.mark.parametrize("collective", ["allreduce", "reduce_scatter", "allgather"])
+@pytest.mark.parametrize(("count", "dtype"), [(1, "float32"), (32_771, "bfloat16")])
+def test_ranks_reduce_within_their_memory_domain_first(collective, count, dtype):
+    planner = Planner(Placement("2", 12))
+    planner.setup.machine.domains = 2
+    call = Call(count * 13 if collective == "allreduce" else count, collective, dtype)
+    assert verify_all(planner, call, in_place=True)
+
+    program = extract(planner, call, planner.select(call))
+    steps = [step for slot in program.slots for step in slot[1] if step.within_node]
+    assert {send.peer for step in steps for send in step.sends} == {0, 2, 4}
+
+
+@pytest.mark.parametrize("local", [1, 2, 4, 12, 48])
+def test_scratch_and_mailboxes_stay_within_32_mib(local):
+    planner = Planner(Placement("8x4x3", 96 * local))
+    buffers = 3 * lib.pycoll_most_slots(planner.setup) * (local > 1)
+    mailbox_bytes = buffers * lib.pycoll_mailbox_buffer_bytes(planner.setup)
+    for collective, dtype in itertools.product(ROUTED, ["float32", "bfloat16"]):
+        parts = 96 * local if collective in ("reduce_scatter", "allgather") else 1
+        call = Call(2**28 // parts, collective, dtype)
+        for schedule in planner.candidates(call):
+            each = lib.pycoll_plan_scratch(planner.plan(call, schedule, 0))
+            slots = schedule.lanes * schedule.window
+            assert slots * (each.stage_bytes + each.inbox_bytes) + mailbox_bytes <= 32 * 2**20
+
+
+def test_workers_and_aggregators_agree_on_counts_beyond_32_bit_integers():
+    planner = Planner(Placement("switch", 2), aggregators=1, chunk_bytes=2**31)
+    assert verify_all(planner, Call(2**31 + 5, dtype="int8"), True) == {"aggregators"}
 
 
 def test_a_long_allgather_goes_from_output_to_output():

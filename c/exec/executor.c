@@ -231,7 +231,8 @@ static pycoll_slot *most_urgent(const pycoll_executor *executor) {
 }
 
 static bool has_long_step(const pycoll_slot *slot) {
-    return slot->state == PYCOLL_ARRIVED && slot->step.action == PYCOLL_COMBINE &&
+    return slot->state == PYCOLL_ARRIVED &&
+           (slot->step.action == PYCOLL_COMBINE || slot->step.within_node) &&
            slot->exchange.receives > 0 && slot->exchange.receive->bytes >= LONG_STEP_BYTES;
 }
 

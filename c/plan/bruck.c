@@ -1,10 +1,10 @@
 /* An alltoall of short parts, combined along the axes (Bruck, Ho, Kipnis, Upfal and Weathersby,
  * 1997, taken axis by axis).
  *
- *     shift:     0  1  2  3  4  5  6  7      A rank files its parts in the stage by their shifts.
- *     round 1:      x     x     x     x      A round takes one digit of the shift along one axis,
- *     round 2:         x  x        x  x      and sends all parts with the same digit as one
- * message. round 3:               x  x  x  x      What arrives takes the place of what has left.
+ *     shift:    0 1 2 3 4 5 6 7    A rank files its parts in the stage by their shifts. A round
+ *     round 1:    x   x   x   x    takes one digit of the shift along one axis, and sends all
+ *     round 2:      x x     x x    parts with the same digit as one message. What arrives takes
+ *     round 3:          x x x x    the place of what has left.
  *
  * With radix r, an axis of k nodes takes log_r(k) rounds of r - 1 messages, and each round packs,
  * sends and unpacks (r - 1)/r of the vector. So a rank has a few dozen peers on any job.
@@ -261,7 +261,8 @@ static void cut(const pycoll_setup *setup, const pycoll_call *call, pycoll_sched
 static pycoll_fitness applies(const pycoll_setup *setup, const pycoll_call *call, bool flat) {
     (void)flat;
     return pycoll_competes_if(call->collective == PYCOLL_ALLTOALL && setup->embedding->nodes > 1 &&
-                              vector_bytes(setup, call) <= PYCOLL_SCRATCH_BYTES / AREAS);
+                              vector_bytes(setup, call) <=
+                                  pycoll_scratch_budget_bytes(setup) / AREAS);
 }
 
 const pycoll_method_entry pycoll_by_bruck = {

@@ -1,11 +1,13 @@
 /* The one cost model.
  *
- * Three things can hold a call up: the busiest link, the core, and the chain of steps in a slot.
- * While all slots are in the same term, each term takes as long as its own worst of the three. Once
- * they are scattered over all terms, the whole call takes as long as its worst. With n fragments on
- * a lane, about one n-th of the work runs in the first way, as the pipeline fills and drains. */
+ * Three things can hold a call up: the busiest link, a rank's cores with their memory (work.h), and
+ * the chain of steps in a slot. While all slots are in the same term, each term takes as long as
+ * its own worst of the three. Once they are scattered over all terms, the whole call takes as long
+ * as its worst. With n fragments on a lane, about one n-th of the work runs in the first way, as
+ * the pipeline fills and drains. Work within a node is one more stage of that pipeline. */
 #include "plan/cost.h"
 #include "plan/phase.h"
+#include "plan/work.h"
 
 #include <math.h>
 
@@ -45,7 +47,7 @@ double pycoll_mean_hops(const pycoll_embedding *embedding) {
 /* The seconds that all fragments of all lanes ask for in one term, or in the whole call. */
 typedef struct {
     double chain_s; /* of the slowest lane's slots */
-    double core_s;
+    pycoll_work work;
     double sent_s; /* of all this node's messages, one after another */
     double link_s[PYCOLL_MAX_AXES];
 } demand;
@@ -56,37 +58,90 @@ typedef struct {
     const pycoll_setup *setup;
     const pycoll_call *call;
     const pycoll_schedule *schedule;
+    pycoll_cores cores;
     double leaders; /* the ranks of a node that share its links */
     bool runs[WAYS];
+    double width[WAYS]; /* of a unit on the network, over that of a unit while reducing */
     int terms;
     demand term[PYCOLL_MAX_COST_TERMS][WAYS];
     demand whole;
     double elsewhere_s; /* of the links that a rooted call uses away from the root's rows */
     double ends_s;      /* the first and the last message, while the core has nothing to do */
+    double slot_steps;  /* of one slot, on the lane that has most */
+    double wire_s,
+        wire_squared_s2; /* the sum of all steps' times on a link, and of their squares */
 } account;
 
-static double core_s(const pycoll_machine *machine, double bytes) {
+/* What the core that makes MPI's calls spends on sending one message and receiving another. */
+static double message_core_s(const pycoll_machine *machine, double bytes) {
     return machine->message_s + (bytes > (double)machine->eager_bytes
                                      ? machine->rendezvous_core_s
                                      : bytes / machine->eager_bytes_per_s);
 }
 
-static double flight_s(const pycoll_machine *machine, const pycoll_cost_term *term) {
-    double seconds = machine->latency_s - machine->message_s + (term->hops - 1) * machine->hop_s;
-    if (term->bytes > (double)machine->eager_bytes)
+/* The part of a message's latency in which the cores are free. */
+static double flight_s(const pycoll_machine *machine, double hops, double bytes) {
+    double seconds = machine->latency_s - machine->message_s + (hops - 1) * machine->hop_s;
+    if (bytes > (double)machine->eager_bytes)
         seconds += machine->rendezvous_s - machine->rendezvous_core_s;
     return seconds;
 }
 
-/* Enter `fragments` fragments of `bytes` on a lane and its twin, and add to that lane's `chains_s`.
- */
-static void enter_fragments(account *books, int lane, double twins, double fragments, double bytes,
-                            double chains_s[][WAYS]) {
+/* The work of one round. An addition reads two operands and writes one, and the network reads each
+ * message from one memory and writes it to another. */
+static pycoll_work work_of_round(const account *books, const pycoll_cost_term *term, int way) {
+    double bytes = books->width[way] * term->bytes, added = way == COMBINE ? term->adds * bytes : 0;
+    double paid = term->served > 0 ? term->served : term->sends;
+    pycoll_work work = pycoll_task_work(&books->cores, 2 * added, 3 * added);
+    work.fixed_s += paid * message_core_s(&books->setup->machine, bytes);
+    work.network_bytes = 2 * term->sends * bytes;
+    return work;
+}
+
+/* Enter a term of `fragments` fragments on a lane and its twin, one way. Returns its time on the
+ * busiest link, and adds its time in one slot to `*chain_s`. */
+static double enter_term(account *books, const pycoll_cost_term *term, int at, int way,
+                         double twins, double fragments, double *chain_s) {
     const pycoll_machine *machine = &books->setup->machine;
+    double bytes = books->width[way] * term->bytes, message_s = message_core_s(machine, bytes);
+    double wire_s = books->leaders * bytes / machine->link_bytes_per_s;
+    double transit_s = flight_s(machine, term->hops, bytes) + term->sharing * wire_s;
+    /* A step's later sends hide the flight of its first message. */
+    double step_s = fmax(term->sends * message_s, (term->sends + 1) / 2 * message_s + transit_s);
+    double rounds = fragments * term->rounds, link_s = rounds * term->sharing * wire_s;
+    double sent_s = twins * rounds * term->sends * wire_s;
+    pycoll_work work = work_of_round(books, term, way);
+    demand *sum = &books->term[at][way];
+
+    *chain_s += fragments * term->steps * (step_s + work.threads_s) / books->schedule->window;
+    pycoll_add_work(&sum->work, work, twins * rounds);
+    sum->sent_s += sent_s;
+    sum->link_s[term->axis] += link_s;
+    if (at == 0)
+        books->ends_s = fmax(books->ends_s, transit_s);
+    if (term->elsewhere)
+        return link_s;
+    bool both = books->runs[COMBINE] && books->runs[DISTRIBUTE] && term->distributes;
+    pycoll_add_work(&books->whole.work, work, twins * rounds);
+    books->whole.sent_s += sent_s * (both ? term->both_ways / 2 : 1);
+    books->wire_s += link_s;
+    books->wire_squared_s2 += link_s * term->sharing * wire_s;
+    return link_s;
+}
+
+/* What one slot of a lane goes through. */
+typedef struct {
+    double term_s[PYCOLL_MAX_COST_TERMS][WAYS];
+    double steps;
+} chain;
+
+/* Enter `fragments` fragments of `bytes` on a lane and its twin. */
+static void enter_fragments(account *books, int lane, double twins, double fragments, double bytes,
+                            chain *slot) {
     const pycoll_schedule *schedule = books->schedule;
     const pycoll_grid *grid = pycoll_grid_of(books->setup, schedule);
-    bool staged = pycoll_is_staged(books->setup, books->call, schedule);
-    size_t unit_bytes = pycoll_unit_bytes(books->call, staged ? PYCOLL_STAGE : PYCOLL_IN);
+    double unit_bytes = (double)pycoll_wire_unit_bytes(books->setup, books->call, schedule);
+    double segment = schedule->segment ? (double)schedule->segment : INFINITY;
     pycoll_costing costing = {.setup = books->setup,
                               .call = books->call,
                               .schedule = schedule,
@@ -95,43 +150,29 @@ static void enter_fragments(account *books, int lane, double twins, double fragm
                               .first_axis = schedule->lane[lane].first_axis,
                               .opposed = twins > 1,
                               .bytes = bytes,
-                              .chunk_bytes = (double)(schedule->chunk * unit_bytes)};
+                              .chunk_bytes = (double)schedule->chunk * unit_bytes,
+                              .segment_bytes = segment * unit_bytes};
     schedule->entry->cost_terms(&costing);
     books->terms = costing.count;
 
     for (int at = 0; at < books->terms; at++) {
         const pycoll_cost_term *term = &costing.terms[at];
-        double message_s = core_s(machine, term->bytes);
-        double wire_s = books->leaders * term->bytes / machine->link_bytes_per_s;
-        double transit_s = flight_s(machine, term) + term->sharing * wire_s;
-        /* A step's later sends hide the flight of its first message. */
-        double step_s =
-            fmax(term->sends * message_s, (term->sends + 1) / 2 * message_s + transit_s);
-        double rounds = fragments * term->rounds, link_s = rounds * term->sharing * wire_s;
-        bool both = books->runs[COMBINE] && books->runs[DISTRIBUTE] && term->distributes;
-
-        if (!term->elsewhere)
-            books->whole.link_s[term->axis] += link_s * (both ? term->both_ways : 1);
-        else if (term->axis == 0)
-            books->elsewhere_s += link_s;
-        if (at == 0)
-            books->ends_s = fmax(books->ends_s, transit_s);
+        double link_s[WAYS] = {0};
         for (int way = COMBINE; way < WAYS; way++) {
-            if (!books->runs[way] || (way == DISTRIBUTE && books->runs[COMBINE] && !both))
+            if (!books->runs[way] ||
+                (way == DISTRIBUTE && books->runs[COMBINE] && !term->distributes))
                 continue;
-            double add_s = way == COMBINE ? term->adds * term->bytes / machine->add_bytes_per_s : 0;
-            double paid = term->served > 0 ? term->served : term->sends;
-            double work_s = twins * rounds * (paid * message_s + add_s);
-            double sent_s = twins * rounds * term->sends * wire_s;
-            demand *sum = &books->term[at][way];
-            chains_s[at][way] +=
-                fragments * term->steps * (step_s + add_s) / books->schedule->window;
-            sum->core_s += work_s;
-            sum->sent_s += sent_s;
-            sum->link_s[term->axis] += link_s;
-            books->whole.core_s += term->elsewhere ? 0 : work_s;
-            books->whole.sent_s += term->elsewhere ? 0 : sent_s * (both ? term->both_ways / 2 : 1);
+            link_s[way] =
+                enter_term(books, term, at, way, twins, fragments, &slot->term_s[at][way]);
+            slot->steps += fragments * term->rounds / schedule->window;
         }
+        /* The two ways share a link fully if `both_ways` is 2, and not at all if it is 1. */
+        double most_s = fmax(link_s[COMBINE], link_s[DISTRIBUTE]);
+        double least_s = fmin(link_s[COMBINE], link_s[DISTRIBUTE]);
+        if (!term->elsewhere)
+            books->whole.link_s[term->axis] += most_s + (term->both_ways - 1) * least_s;
+        else if (term->axis == 0)
+            books->elsewhere_s += most_s;
     }
 }
 
@@ -148,21 +189,22 @@ static double enter_lane(account *books, int lane, double twins) {
                    pycoll_parts_in_unit(books->setup, books->call) *
                    (double)pycoll_wire_unit_bytes(books->setup, books->call, schedule);
     double split = each > 1 ? window - 1 : 0; /* to start out of step, and end so */
-    double chains_s[PYCOLL_MAX_COST_TERMS][WAYS] = {{0}}, chain_s = 0;
+    double chain_s = 0;
+    chain slot = {0};
 
     /* The pieces of the split fragments come in all sizes; three stand for them. */
     int sizes = (int)fmin(split, 3);
     for (int size = 1; size <= sizes; size++)
-        enter_fragments(books, lane, twins, 2 * split / sizes, bytes * size / (sizes + 1),
-                        chains_s);
-    enter_fragments(books, lane, twins, fragments - split, bytes, chains_s);
+        enter_fragments(books, lane, twins, 2 * split / sizes, bytes * size / (sizes + 1), &slot);
+    enter_fragments(books, lane, twins, fragments - split, bytes, &slot);
     for (int at = 0; at < books->terms; at++) {
         for (int way = COMBINE; way < WAYS; way++) {
-            books->term[at][way].chain_s = fmax(books->term[at][way].chain_s, chains_s[at][way]);
-            chain_s += chains_s[at][way];
+            books->term[at][way].chain_s = fmax(books->term[at][way].chain_s, slot.term_s[at][way]);
+            chain_s += slot.term_s[at][way];
         }
     }
     books->whole.chain_s = fmax(books->whole.chain_s, chain_s);
+    books->slot_steps = fmax(books->slot_steps, slot.steps);
     return fragments;
 }
 
@@ -180,45 +222,83 @@ static double in_step_s(const account *books) {
     for (int at = 0; at < books->terms; at++) {
         for (int way = COMBINE; way < WAYS; way++) {
             const demand *asked = &books->term[at][way];
-            double work_s = asked->core_s + (first && asked->core_s > 0 ? books->ends_s : 0);
-            seconds += fmax(fmax(asked->chain_s, work_s), network_s(books->setup, asked));
-            first = first && asked->core_s == 0;
+            double work_s = pycoll_work_s(&books->cores, asked->work);
+            seconds +=
+                fmax(fmax(asked->chain_s, work_s + (first && work_s > 0 ? books->ends_s : 0)),
+                     network_s(books->setup, asked));
+            first = first && work_s == 0;
         }
     }
     return seconds;
 }
 
-/* A few slots cannot keep two resources full at once, so near-ties cost extra: the 4-norm. That,
- * and the time that a slot loses queueing behind others, were fitted to the simulator. */
-static double overlapped_s(const account *books) {
+/* A slot that is out of step finds other slots' messages on its link, and waits for the rest of
+ * one. Long messages are met more often, so that is E[s^2]/2E[s] for times s (Pollaczek and
+ * Khinchine). */
+static double queueing_s(const account *books) {
+    double waits = books->setup->machine.over_utofu ? 2 : 1; /* there, so does the step's grant */
+    if (books->wire_s == 0)
+        return 0;
+    return waits * books->slot_steps * books->wire_squared_s2 / (2 * books->wire_s);
+}
 
-    double queueing = books->schedule->entry->changes_links ? 1.5 : 1.25;
-    if (books->setup->machine.over_utofu) /* a grant queues behind data too */
-        queueing *= 2;
-    double parts[] = {queueing * books->whole.chain_s, books->whole.core_s,
+/* A few slots cannot keep two resources full at once, so near-ties cost extra: the 6-norm. That,
+ * and what a slot loses by changing links at each step, were fitted to the simulator. */
+static double overlapped_s(const account *books, pycoll_work local) {
+    const pycoll_schedule *schedule = books->schedule;
+    double chain_s = books->whole.chain_s * (schedule->entry->changes_links ? 1.5 : 1) +
+                     queueing_s(books) + pycoll_work_s(&books->cores, local) / schedule->window / 2;
+    pycoll_add_work(&local, books->whole.work, 1);
+    double parts[] = {chain_s, pycoll_work_s(&books->cores, local),
                       network_s(books->setup, &books->whole), books->elsewhere_s};
     double sum = 0;
     for (size_t at = 0; at < sizeof parts / sizeof *parts; at++)
-        sum += parts[at] * parts[at] * parts[at] * parts[at];
-    return sqrt(sqrt(sum));
+        sum += parts[at] * parts[at] * parts[at] * parts[at] * parts[at] * parts[at];
+    return sqrt(cbrt(sum));
 }
 
-static double across_nodes_s(const pycoll_setup *setup, const pycoll_call *call,
-                             const pycoll_schedule *schedule, bool both_ways) {
+static bool has_unequal_shares(const pycoll_schedule *schedule) {
+    for (int lane = 1; lane < schedule->lanes; lane++)
+        if (fabs((double)schedule->lane[lane].range.count - (double)schedule->lane[0].range.count) >
+            1 + (double)schedule->lane[0].range.count / 10)
+            return true;
+    return false;
+}
+
+static double pipeline_s(const pycoll_setup *setup, const pycoll_call *call,
+                         const pycoll_schedule *schedule, int threads, bool both_ways) {
     bool reduces = both_ways || pycoll_call_reduces(call);
+    double wire_bytes = (double)pycoll_wire_unit_bytes(setup, call, schedule);
+    /* An allreduce distributes values, unless its partial results are the narrower. */
+    double result_bytes = call->collective == PYCOLL_ALLREDUCE
+                              ? fmin(wire_bytes, (double)pycoll_unit_bytes(call, PYCOLL_IN))
+                              : wire_bytes;
     account books = {.setup = setup,
                      .call = call,
                      .schedule = schedule,
+                     .cores = pycoll_cores_of(setup, threads),
                      .leaders = pycoll_leaders(setup, schedule),
-                     .runs = {reduces, both_ways || !reduces}};
+                     .runs = {reduces, both_ways || !reduces},
+                     .width = {1, result_bytes / wire_bytes}};
     const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
     int twins = grid && schedule->lanes > grid->axes ? 2 : 1;
     double fragments = 1;
     for (int lane = 0; lane < schedule->lanes / twins; lane++)
         fragments = fmax(fragments, enter_lane(&books, lane, twins));
 
-    double slow_s = in_step_s(&books), fast_s = overlapped_s(&books);
-    return schedule->window == 1 ? slow_s : fast_s + fmax(0, slow_s - fast_s) / fragments;
+    pycoll_work local = pycoll_local_work(&books.cores, setup, call, schedule, books.runs[COMBINE],
+                                          books.runs[DISTRIBUTE]);
+    double slow_s = in_step_s(&books), local_s = pycoll_work_s(&books.cores, local);
+    if (schedule->window == 1)
+        return slow_s + local_s;
+    double fast_s = overlapped_s(&books, (pycoll_work){0});
+    /* Unequal shares load the links alike only over whole fragments, so each slot's first and last
+     * count as in step, and not just the lane's. */
+    double turns = has_unequal_shares(schedule) ? fragments / schedule->window : fragments;
+    double between_s = fast_s + fmax(0, slow_s - fast_s) / turns;
+    /* The links wait for the first fragment's work within the node, and are done before the last's.
+     */
+    return fmax(overlapped_s(&books, local), between_s + local_s / fragments);
 }
 
 size_t pycoll_wire_unit_bytes(const pycoll_setup *setup, const pycoll_call *call,
@@ -235,7 +315,7 @@ double pycoll_parts_in_unit(const pycoll_setup *setup, const pycoll_call *call) 
 
 /* Scales are short integers that go both ways along the call's own schedule. */
 static double scales_s(const pycoll_setup *setup, const pycoll_call *call,
-                       const pycoll_schedule *schedule) {
+                       const pycoll_schedule *schedule, int threads) {
     if (!pycoll_needs_scales(setup, call, schedule))
         return 0;
     pycoll_call scales = *call;
@@ -244,37 +324,41 @@ static double scales_s(const pycoll_setup *setup, const pycoll_call *call,
                                                                                     : PYCOLL_UINT8;
     scales.op = PYCOLL_MAX;
     scales.sums = PYCOLL_ACCURATE;
-    return across_nodes_s(setup, &scales, schedule, true);
+    return pipeline_s(setup, &scales, schedule, threads, true);
 }
 
-/* Each call registers its two buffers on every interface, or copies them if that is cheaper. */
-static double registration_s(const pycoll_setup *setup, const pycoll_schedule *schedule,
-                             double bytes) {
+/* Over uTofu, each call registers its two buffers on every interface, or copies them if that is
+ * cheaper. */
+static double registration_s(const pycoll_setup *setup, const pycoll_call *call,
+                             const pycoll_schedule *schedule) {
     const pycoll_machine *machine = &setup->machine;
-    double registering_s = setup->embedding->interfaces * machine->register_s;
-    double copying_s = bytes / pycoll_leaders(setup, schedule) / machine->copy_bytes_per_s;
     if (!machine->over_utofu || setup->embedding->nodes == 1)
         return 0;
+    double bytes = (double)pycoll_units(call) * pycoll_parts_in_unit(setup, call) *
+                   (double)pycoll_wire_unit_bytes(setup, call, schedule);
+    double registering_s = setup->embedding->interfaces * machine->register_s;
+    double copying_s = bytes / pycoll_leaders(setup, schedule) / machine->copy_bytes_per_s;
     return fmin(registering_s, copying_s / 2) + fmin(registering_s, 2 * copying_s);
+}
+
+static double cost(const pycoll_setup *setup, const pycoll_call *call,
+                   const pycoll_schedule *schedule, int threads) {
+    bool both_ways = call->collective == PYCOLL_ALLREDUCE ||
+                     (pycoll_has_parts(call) && pycoll_is_staged(setup, call, schedule) &&
+                      !pycoll_ends_at_owners(setup, schedule));
+    return pipeline_s(setup, call, schedule, threads, both_ways) +
+           scales_s(setup, call, schedule, threads) + registration_s(setup, call, schedule);
 }
 
 double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,
                    const pycoll_schedule *schedule) {
-    const pycoll_embedding *embedding = setup->embedding;
-    const pycoll_machine *machine = &setup->machine;
-    bool staged = pycoll_is_staged(setup, call, schedule);
-    double units = (double)pycoll_units(call);
-    double bytes = units * pycoll_parts_in_unit(setup, call) *
-                   (double)pycoll_wire_unit_bytes(setup, call, schedule);
-    bool both_ways = call->collective == PYCOLL_ALLREDUCE ||
-                     (pycoll_has_parts(call) && staged && !pycoll_ends_at_owners(setup, schedule));
-    double ways = both_ways ? 2 : 1, slots = schedule->lanes * schedule->window;
-    double fragments = ceil(units / slots / (double)schedule->fragment);
-    double node_s = 0;
+    return cost(setup, call, schedule, PYCOLL_ASSUMED_THREADS);
+}
 
-    if (embedding->most_local > 1)
-        node_s =
-            ways * (fragments * machine->node_latency_s + 1.5 * bytes / machine->node_bytes_per_s);
-    return node_s + across_nodes_s(setup, call, schedule, both_ways) +
-           scales_s(setup, call, schedule) + registration_s(setup, schedule, bytes);
+double pycoll_seconds_with_threads(const pycoll_setup *setup, const pycoll_call *call,
+                                   const pycoll_schedule *schedule, int threads) {
+    if (!schedule->entry->cost_terms || call->collective > PYCOLL_REDUCE)
+        return schedule->seconds;
+    return schedule->seconds + cost(setup, call, schedule, threads) -
+           pycoll_cost(setup, call, schedule);
 }

@@ -35,7 +35,7 @@ struct pycoll_costing {
     int lane, first_axis;
     bool opposed; /* every lane has a twin in the other direction */
     double bytes; /* what is left of the share */
-    double chunk_bytes;
+    double chunk_bytes, segment_bytes;
     int count;
     pycoll_cost_term terms[PYCOLL_MAX_COST_TERMS];
 };

@@ -29,7 +29,9 @@ void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int slo
 }
 
 uint64_t pycoll_cursor_order(const pycoll_cursor *cursor) {
-    return cursor->order;
+    bool within_node =
+        cursor->phase < cursor->phases && cursor->program[cursor->phase].row.within_node;
+    return cursor->order | (uint64_t)within_node << 63;
 }
 
 void pycoll_cursor_stop(pycoll_cursor *cursor) {
@@ -88,7 +90,7 @@ static bool next_program(pycoll_cursor *cursor) {
 bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step) {
     while (cursor->phase < cursor->phases || next_program(cursor)) {
         pycoll_phase *phase = &cursor->program[cursor->phase];
-        if (cursor->index == phase->steps * phase->passes) {
+        if (cursor->index * pycoll_merged_steps(phase) >= phase->steps * phase->passes) {
             cursor->phase++;
             cursor->index = 0;
             continue;

@@ -9,7 +9,9 @@ enum {
     WIDEST_CHUNKED_WINDOW = 16,
     LANE_BYTES_IN_FLIGHT = 1 << 20,
     LONGEST_PIECE_BYTES = 4 << 20, /* where no scratch limits it: a step should show progress */
-    EAGER_BACKLOG = 8              /* in messages of the largest eager size */
+    SEGMENT_MESSAGE_COSTS = 54,
+    LEAST_SEGMENT_BYTES = 64 << 10,
+    EAGER_BACKLOG = 8 /* in messages of the largest eager size */
 };
 
 static bool has_cycle(const pycoll_grid *grid) {
@@ -79,18 +81,35 @@ static size_t room_for_scales(const pycoll_setup *setup, const pycoll_call *call
                            pycoll_unit_bytes(call, PYCOLL_STAGE));
 }
 
-/* The longest message for which a slot's inbox and stage fit its `room`, in units. */
+/* A slot's share of the scratch space, in units, without what a phase within a node takes: an
+ * inbox, and for pieces of parts a place to gather them. */
+static size_t room_in_slot(const pycoll_setup *setup, const pycoll_call *call,
+                           const pycoll_schedule *schedule) {
+    size_t bytes =
+        pycoll_scratch_budget_bytes(setup) / (size_t)(schedule->window * schedule->lanes);
+    if (setup->embedding->most_local > 1) {
+        size_t buffers = call->collective == PYCOLL_REDUCE_SCATTER ? 2 : 1;
+        bytes -= pycoll_min(buffers * pycoll_mailbox_buffer_bytes(setup), 3 * bytes / 4);
+    }
+    return bytes / pycoll_wire_unit_bytes(setup, call, schedule);
+}
+
+/* The longest message for which a slot's inbox and stage fit its `room`, in units, if the first
+ * phase's blocks are `laps` messages long. */
 static size_t longest_message(const pycoll_setup *setup, const pycoll_call *call,
                               const pycoll_schedule *schedule, pycoll_fragment_shape shape,
-                              size_t room) {
-    size_t staged = shape.messages * (size_t)pycoll_leaders(setup, schedule);
+                              size_t laps, size_t room) {
+    size_t staged = laps * shape.messages * (size_t)pycoll_leaders(setup, schedule);
     size_t scales = room_for_scales(setup, call, schedule, staged);
     if (schedule->unstaged)
         return LONGEST_PIECE_BYTES;
     if (!pycoll_is_staged(setup, call, schedule) && !schedule->entry->adds_once)
         staged = 0;
     else if (pycoll_stage_is_compact(setup, call, schedule))
-        staged = shape.staged && setup->embedding->most_local == 1 ? shape.staged : shape.messages;
+        staged =
+            shape.staged && setup->embedding->most_local == 1
+                ? shape.staged + (laps > 1 ? laps : 0)
+                : laps * shape.messages * (size_t)pycoll_planned_domains(setup, call, schedule);
     bool only_copies =
         call->collective == PYCOLL_ALLGATHER && pycoll_ends_at_owners(setup, schedule);
     return pycoll_max(1, room / (staged + scales + (only_copies ? 0 : shape.operands)));
@@ -98,11 +117,11 @@ static size_t longest_message(const pycoll_setup *setup, const pycoll_call *call
 
 static size_t longest_fragment(const pycoll_setup *setup, const pycoll_call *call,
                                const pycoll_schedule *schedule, pycoll_fragment_shape shape,
-                               size_t message, size_t room) {
+                               size_t block, size_t room) {
     size_t ranks = (size_t)setup->embedding->ranks;
-    size_t whole = message * shape.messages * (size_t)pycoll_leaders(setup, schedule);
+    size_t whole = block * shape.messages * (size_t)pycoll_leaders(setup, schedule);
     if (schedule->unstaged)
-        return message;
+        return block;
     if (!pycoll_has_parts(call))
         return whole;
     /* Very uneven parts allow longer fragments, even if all the pieces were in one message. */
@@ -114,26 +133,55 @@ static size_t longest_fragment(const pycoll_setup *setup, const pycoll_call *cal
                                                             pycoll_parts_in_unit(setup, call))));
 }
 
-/* Give each lane `window` slots of at least `fragments` fragments, and price the result. */
-static void cut(const pycoll_setup *setup, const pycoll_call *call, size_t window, size_t fragments,
-                size_t chunk_bytes, pycoll_schedule *schedule) {
-    /* Slots in step all wait for the largest share, so unequal shares need slots out of it. */
-    share_lanes(setup, call, fragments > 1 && schedule->entry->lane_weight, schedule);
+/* The short messages of a later axis queue behind the long ones of other lanes, so those should be
+ * no longer than it takes to hide their own cost. If each takes a link 54 times as long as it takes
+ * a core, the messages of six links take a ninth of that core. On Fugaku that is 500 KiB. */
+static size_t longest_segment_bytes(const pycoll_machine *machine) {
+    double core_s = machine->message_s + machine->rendezvous_core_s;
+    double bytes = SEGMENT_MESSAGE_COSTS * core_s * machine->link_bytes_per_s;
+    return (size_t)fmin(fmax(bytes, LEAST_SEGMENT_BYTES), PYCOLL_MAX_MESSAGE_BYTES);
+}
+
+static bool goes_in_laps(const pycoll_setup *setup, const pycoll_call *call,
+                         const pycoll_schedule *schedule) {
+    return schedule->entry->has_segments && !schedule->unstaged &&
+           pycoll_stage_is_compact(setup, call, schedule);
+}
+
+/* One way to cut the lanes. */
+typedef struct {
+    size_t window;
+    size_t fragments;   /* in a slot, unless the scratch space makes them more */
+    size_t laps;        /* the most messages that a block takes */
+    size_t chunk_bytes; /* 0 if the size of a message is free */
+} pattern;
+
+/* Cut a schedule and price it. Returns whether the scratch space has made its fragments more. */
+static bool cut(const pycoll_setup *setup, const pycoll_call *call, pattern wanted,
+                pycoll_schedule *schedule) {
+    /* Slots that are in step all wait for the lane with the largest share. So shares are only
+     * unequal where there are several fragments, which put the slots out of step. */
+    share_lanes(setup, call, wanted.fragments > 1 && schedule->entry->lane_weight, schedule);
     size_t lane_units = 0;
     for (int lane = 0; lane < schedule->lanes; lane++)
         lane_units = pycoll_max(lane_units, schedule->lane[lane].range.count);
 
+    schedule->window = (int)wanted.window;
     size_t unit_bytes = pycoll_wire_unit_bytes(setup, call, schedule);
     double parts = pycoll_parts_in_unit(setup, call);
     size_t leaders = (size_t)pycoll_leaders(setup, schedule);
-    size_t room = PYCOLL_SCRATCH_BYTES / (window * (size_t)schedule->lanes) / unit_bytes;
+    size_t room = room_in_slot(setup, call, schedule), chunk_bytes = wanted.chunk_bytes;
     size_t chunk = chunk_bytes ? pycoll_max(1, chunk_bytes / unit_bytes) : SIZE_MAX;
+    if (chunk_bytes == 0 && goes_in_laps(setup, call, schedule))
+        chunk = longest_segment_bytes(&setup->machine) / unit_bytes;
     pycoll_fragment_shape shape = schedule->entry->shape(setup, schedule);
-    size_t message = pycoll_min(chunk, longest_message(setup, call, schedule, shape, room));
+    size_t message =
+        pycoll_min(chunk, longest_message(setup, call, schedule, shape, wanted.laps, room));
+    size_t longest = longest_fragment(setup, call, schedule, shape, wanted.laps * message, room);
+    size_t asked = pycoll_ceil_div(lane_units, wanted.window * wanted.fragments);
 
-    schedule->window = (int)window;
-    schedule->fragment = pycoll_min(longest_fragment(setup, call, schedule, shape, message, room),
-                                    pycoll_ceil_div(lane_units, window * fragments));
+    schedule->fragment = pycoll_min(longest, asked);
+    schedule->segment = wanted.laps > 1 ? message : 0;
     schedule->chunk = message;
     if (chunk_bytes == 0) {
         double unit = parts * (double)unit_bytes;
@@ -143,6 +191,25 @@ static void cut(const pycoll_setup *setup, const pycoll_call *call, size_t windo
         schedule->chunk = pycoll_min(message, pycoll_max(1, (size_t)best / unit_bytes));
     }
     schedule->seconds = pycoll_cost(setup, call, schedule);
+    return longest < asked;
+}
+
+/* More laps let a fragment grow, until it is as long as wanted or the stage fills the room. */
+static void cut_in_best_laps(const pycoll_setup *setup, const pycoll_call *call, size_t window,
+                             size_t fragments, pycoll_schedule *best) {
+    bool is_cramped = cut(setup, call, (pattern){window, fragments, 1, 0}, best);
+    if (!goes_in_laps(setup, call, best))
+        return;
+    pycoll_schedule trial = *best;
+    for (size_t laps = 2, shorter = 0; is_cramped && trial.fragment > shorter;
+         laps += (laps + 1) / 2) {
+        shorter = trial.fragment;
+        is_cramped = cut(setup, call, (pattern){window, fragments, laps, 0}, &trial);
+        if (trial.seconds < best->seconds)
+            *best = trial;
+        if (laps == 2) /* the stage has just had to make room for a whole block */
+            shorter = 0;
+    }
 }
 
 static size_t fragments_in_slot(const pycoll_schedule *schedule) {
@@ -157,11 +224,11 @@ static size_t fragments_in_slot(const pycoll_schedule *schedule) {
 void pycoll_cut_into_chunks(const pycoll_setup *setup, const pycoll_call *call, size_t widest,
                             size_t chunk_bytes, pycoll_schedule *schedule) {
     size_t window = pycoll_max(PYCOLL_USUAL_WINDOW, LANE_BYTES_IN_FLIGHT / chunk_bytes);
-    cut(setup, call, 1, 1, chunk_bytes, schedule);
+    cut(setup, call, (pattern){1, 1, 1, chunk_bytes}, schedule);
     size_t fragments = fragments_in_slot(schedule);
     window = pycoll_min(pycoll_min(window, WIDEST_CHUNKED_WINDOW), pycoll_min(widest, fragments));
     if (window > 1)
-        cut(setup, call, window, fragments > window ? 2 : 1, chunk_bytes, schedule);
+        cut(setup, call, (pattern){window, fragments > window ? 2 : 1, 1, chunk_bytes}, schedule);
 }
 
 /* More fragments overlap more, and cost more messages. Real messages never cost less than the model
@@ -169,13 +236,18 @@ void pycoll_cut_into_chunks(const pycoll_setup *setup, const pycoll_call *call, 
 static void cut_cheapest(const pycoll_setup *setup, const pycoll_call *call, size_t widest,
                          pycoll_schedule *best) {
     const double clearly = 0.98;
-    cut(setup, call, 1, 1, 0, best);
+    cut_in_best_laps(setup, call, 1, 1, best);
     pycoll_schedule trial = *best;
-    for (size_t window = 2; window <= widest; window *= 2) {
+    for (size_t window = 2; window <= widest; window++) {
+        if (window * (size_t)best->lanes > pycoll_units(call))
+            break;
+        cut_in_best_laps(setup, call, window, 1, &trial);
+        if (trial.seconds < clearly * best->seconds)
+            *best = trial;
         double coarser_s = INFINITY;
         for (size_t fragments = 2; fragments * window * (size_t)best->lanes <= pycoll_units(call);
-             fragments = 2 * fragments_in_slot(&trial)) {
-            cut(setup, call, window, fragments, 0, &trial);
+             fragments = pycoll_max(fragments, fragments_in_slot(&trial)) * 3 / 2) {
+            cut_in_best_laps(setup, call, window, fragments, &trial);
             if (trial.seconds < clearly * best->seconds)
                 *best = trial;
             if (trial.seconds >= clearly * coarser_s || trial.seconds > 2 * best->seconds)

@@ -1,3 +1,13 @@
+/* Phases in which every rank of a row sends straight to the others: those within a node, and
+ * swing's on a short axis. Each owner takes one block from all, and adds them in the order of the
+ * row.
+ *
+ *     domain 0   r0 r1 r2      Where a node has d memory domains of m ranks, each domain first
+ *                |  |  |       reduces along its own row. The ranks that own the same block then
+ *     domain 1   r3 r4 r5      reduce it down their column.
+ *
+ * In one phase, l ranks take n/b rounds through mailboxes of b bytes, and each reads n(d - 1)/d
+ * bytes from other domains. In two, that falls to n(d - 1)/l, for 1/m more rounds and additions. */
 #include "plan/direct.h"
 
 #include "plan/parts.h"
@@ -18,14 +28,14 @@ static void send_to_row(const pycoll_phase *phase, pycoll_step *step, pycoll_ran
 static void distribute_from_owners(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     const pycoll_row *row = &phase->row;
     int owners = phase->as.direct.owners;
-    size_t size = phase->as.direct.piece;
+    size_t merged = pycoll_merged_steps(phase), size = merged * phase->as.direct.piece;
 
     for (int turn = 0; turn < owners; turn++) {
         /* Each rank starts with another owner, so that no one link is everyone's first. */
         int owner = (row->position + turn) % owners;
         int position = phase->as.direct.first_owner + owner;
         pycoll_range piece = pycoll_piece(pycoll_block(phase, owners, owner), size, index);
-        size_t posted_at = (size_t)owner * size;
+        size_t posted_at = merged > 1 ? 0 : (size_t)owner * size;
         if (position == row->position)
             send_to_row(phase, step, piece, posted_at);
         else if (row->position < row->length)
@@ -36,14 +46,14 @@ static void distribute_from_owners(const pycoll_phase *phase, size_t index, pyco
 
 /* What a rank posts for each owner in one round. Between nodes there are many slots, each with an
  * inbox for a piece from every other rank, so those pieces must fit a mailbox buffer too. */
-static size_t mailbox_piece(const pycoll_plan *plan, int owners) {
+static size_t mailbox_piece(const pycoll_plan *plan, pycoll_row row, int owners) {
     const pycoll_embedding *embedding = plan->setup->embedding;
     bool staged = pycoll_is_staged(plan->setup, &plan->call, plan->schedule);
     size_t unit_bytes = pycoll_max(pycoll_unit_bytes(&plan->call, PYCOLL_IN),
                                    staged ? pycoll_unit_bytes(&plan->call, PYCOLL_STAGE) : 0);
     size_t pieces = (size_t)owners;
     if (embedding->nodes > 1 && plan->call.collective != PYCOLL_BROADCAST)
-        pieces = pycoll_max(pieces, (size_t)embedding->most_local - 1);
+        pieces = pycoll_max(pieces, (size_t)row.length - 1);
     return pycoll_mailbox_buffer_bytes(plan->setup) / (unit_bytes * pieces);
 }
 
@@ -51,7 +61,7 @@ void pycoll_build_direct(pycoll_builder *builder, pycoll_row row, int owners, in
     pycoll_phase *phase = pycoll_add_splitting_phase(builder, distribute_from_owners, owners,
                                                      row.position - first_owner);
     size_t largest = pycoll_largest_block(phase, owners);
-    size_t piece = row.within_node ? mailbox_piece(builder->plan, owners) : largest;
+    size_t piece = row.within_node ? mailbox_piece(builder->plan, row, owners) : largest;
 
     /* With nothing else in the pipeline, the readers copy one piece out while the root copies the
      * next in. */
@@ -64,10 +74,40 @@ void pycoll_build_direct(pycoll_builder *builder, pycoll_row row, int owners, in
     phase->as.direct.first_owner = first_owner;
     phase->as.direct.piece = piece;
     phase->steps = pycoll_ceil_div(largest, piece);
+    /* An owner that distributes posts one piece, not one for each owner, so it can be longer. */
+    if (row.within_node && builder->plan->setup->embedding->nodes > 1)
+        phase->merged = (size_t)owners;
     phase->inbox =
         (size_t)(row.length - (row.position < row.length)) * pycoll_min(piece, phase->kept.count);
     phase->transit_origin = phase->kept.count;
     phase->stage_units = phase->kept.count + (size_t)owners * piece;
+}
+
+void pycoll_build_to_leaders(pycoll_builder *builder) {
+    const pycoll_plan *plan = builder->plan;
+    pycoll_row node = pycoll_node_row(plan);
+    int domains = pycoll_planned_domains(plan->setup, &plan->call, plan->schedule);
+    if (domains == 1) {
+        if (node.length > 1)
+            pycoll_build_direct(builder, node, pycoll_leaders(plan->setup, plan->schedule), 0);
+        return;
+    }
+    int each = node.length / domains, domain = node.position / each, within = node.position % each;
+    size_t largest = pycoll_ceil_div(builder->range.count, (size_t)node.length);
+    pycoll_row row = node, column = node;
+    row.first += domain * each;
+    row.length = each;
+    row.position = within;
+    column.first += within;
+    column.stride = each;
+    column.length = domains;
+    column.position = domain;
+
+    pycoll_build_direct(builder, row, each, 0);
+    pycoll_build_direct(builder, column, domains, 0);
+    /* All ranks of a node take every round, though some columns may have less than others. */
+    pycoll_phase *across = &builder->cursor->program[builder->cursor->phases - 1];
+    across->steps = pycoll_ceil_div(largest, across->as.direct.piece);
 }
 
 static void swap_with_row(const pycoll_phase *phase, size_t index, pycoll_step *step) {

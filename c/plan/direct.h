@@ -17,4 +17,7 @@ void pycoll_build_all_at_once(pycoll_builder *builder, pycoll_row row);
  * every part to its receiver. */
 pycoll_phase *pycoll_build_node_exchange(pycoll_builder *builder, size_t piece);
 
+/* Reduce within the node to its leaders: in one phase, or domain by domain and then across. */
+void pycoll_build_to_leaders(pycoll_builder *builder);
+
 #endif

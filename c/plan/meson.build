@@ -27,5 +27,6 @@ core_sources += files(
     'traffic.c',
     'tree.c',
     'verbs.c',
+    'work.c',
     'zero_copy.c',
 )

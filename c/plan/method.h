@@ -42,6 +42,7 @@ struct pycoll_method_entry {
      */
     int (*owner)(const pycoll_plan *plan, const pycoll_lane *lane, int part);
     bool sends_whole_pieces; /* with `owner`: each message is one block of its phase's row */
+    bool has_segments;       /* it keeps to a schedule's `segment` */
     bool one_leader; /* one rank of each node uses the network, not as many as all nodes have */
     bool adds_once;  /* the owner takes all operands from the network in one step */
     /* Optional: all phases of one fragment, in place of pycoll_build_routed. */
@@ -96,6 +97,17 @@ static inline const pycoll_grid *pycoll_grid_of(const pycoll_setup *setup,
 /* The ranks of each node that carry a share across the network. */
 static inline int pycoll_leaders(const pycoll_setup *setup, const pycoll_schedule *schedule) {
     return schedule->entry->one_leader ? 1 : setup->embedding->fewest_local;
+}
+
+/* The memory domains within which a node's ranks reduce first, or 1 if they all reduce together.
+ * A domain is taken to hold consecutive ranks. With fewer than three in each, the second phase
+ * would cost more than the traffic between domains that it saves. */
+static inline int pycoll_planned_domains(const pycoll_setup *setup, const pycoll_call *call,
+                                         const pycoll_schedule *schedule) {
+    int local = setup->embedding->most_local, domains = (int)setup->machine.domains;
+    bool is_regular = pycoll_leaders(setup, schedule) == local && call->total == 0 &&
+                      call->collective <= PYCOLL_ALLGATHER;
+    return is_regular && domains > 1 && local % domains == 0 && local >= 3 * domains ? domains : 1;
 }
 
 #endif

@@ -45,14 +45,18 @@ pycoll_range pycoll_piece_of(const pycoll_cursor *cursor, int rank) {
     return (pycoll_range){begin, scaled(units, fragment.begin + fragment.count, largest) - begin};
 }
 
-/* Each leader of a node takes one run of positions, which has a piece for every node. */
+/* Each leader of a node takes one run of positions, which has a piece for every node. Where they
+ * reduce by domain, the ranks that have the same place in each domain take runs side by side. */
 static int rank_at(const pycoll_cursor *cursor, int position) {
     const pycoll_plan *plan = cursor->plan;
     const pycoll_embedding *embedding = plan->setup->embedding;
     if (!cursor->in_owners_order)
         return position;
     int node = plan->schedule->entry->owner(plan, cursor->lane, position % embedding->nodes);
-    return embedding->members[embedding->first_member[node] + position / embedding->nodes];
+    int run = position / embedding->nodes;
+    int domains = pycoll_planned_domains(plan->setup, &plan->call, plan->schedule);
+    int local = run % domains * (embedding->most_local / domains) + run / domains;
+    return embedding->members[embedding->first_member[node] + local];
 }
 
 static size_t units_at(const pycoll_layout *layout, int position) {

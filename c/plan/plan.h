@@ -17,7 +17,6 @@ enum {
     PYCOLL_MAX_SLOTS = 60,
     PYCOLL_MAX_PHASES = 72,
     PYCOLL_MAX_CANDIDATES = 24,
-    PYCOLL_SCRATCH_BYTES = 28 << 20,   /* for all slots, unless one element per rank takes more */
     PYCOLL_MAX_MESSAGE_BYTES = 1 << 30 /* MPI counts are ints */
 };
 
@@ -80,6 +79,7 @@ typedef struct {
     int window;      /* slots per lane */
     size_t fragment; /* the largest fragment */
     size_t chunk;    /* the size of a message down a tree or a chain */
+    size_t segment;  /* if not 0, a ring's longer blocks go round in segments of at most this */
     double seconds;  /* as modelled */
 } pycoll_schedule;
 
@@ -101,6 +101,11 @@ int pycoll_candidates(const pycoll_setup *setup, const pycoll_call *call,
 /* The cheapest of those. Fails if `strict` rules them all out. `call->count` must not be 0. */
 pycoll_status pycoll_select(const pycoll_setup *setup, const pycoll_call *call,
                             pycoll_schedule *schedule);
+
+/* A schedule's modelled time if each rank has that many threads. Its own `seconds`, by which it was
+ * chosen, assume four, since ranks may differ in their threads and must not in their plans. */
+double pycoll_seconds_with_threads(const pycoll_setup *setup, const pycoll_call *call,
+                                   const pycoll_schedule *schedule, int threads);
 
 /* How the ranks of a node can reach each other's buffers: by a system call, or because the call is
  * in place on arrays that they all have mapped. */
@@ -212,6 +217,9 @@ int pycoll_step_capacity(const pycoll_setup *setup);
 size_t pycoll_mailbox_buffer_bytes(const pycoll_setup *setup);
 int pycoll_most_slots(const pycoll_setup *setup);
 
+/* The scratch space of all slots, unless one element per rank takes more. */
+size_t pycoll_scratch_budget_bytes(const pycoll_setup *setup);
+
 /* Some ranks in a row: those of one node, or one from each node along an axis. */
 typedef struct {
     bool within_node;
@@ -240,6 +248,7 @@ struct pycoll_phase {
     const pycoll_plan *plan;
     pycoll_cursor *cursor;
     size_t steps;
+    size_t merged; /* the steps that make one if the phase only copies, from buffer to buffer */
     pycoll_range range;
     pycoll_range positions; /* of the uneven parts that make up `range`; else empty */
     pycoll_range kept;      /* what this rank has before distributing, or after reducing */
@@ -260,7 +269,8 @@ struct pycoll_phase {
     union {
         struct {
             int direction;
-            size_t block;
+            size_t segment; /* the longest message */
+            size_t laps;    /* round the row, each with one segment of every block */
         } ring;
         struct {
             int peer;
@@ -317,7 +327,8 @@ void pycoll_cursor_stop(pycoll_cursor *cursor);
 
 /* Of the slots whose messages have arrived, the one with the lowest order should act first. The
  * earliest fragments then distribute while later ones reduce; taking turns would keep all in step,
- * with the core and the links idle by turns. Any order is correct. */
+ * with the core and the links idle by turns. Steps between nodes come before all that are within
+ * one, because they keep a link busy for little work. Any order is correct. */
 uint64_t pycoll_cursor_order(const pycoll_cursor *cursor);
 
 #endif

@@ -13,12 +13,9 @@ static const pycoll_place stage = {PYCOLL_STAGE, 0};
 static const pycoll_place all_inputs = {PYCOLL_IN, 0}, all_outputs = {PYCOLL_OUT, 0};
 
 static void build_to_owners(pycoll_builder *builder) {
-    const pycoll_plan *plan = builder->plan;
-    pycoll_row node = pycoll_node_row(plan);
-    if (node.length > 1)
-        pycoll_build_direct(builder, node, pycoll_leaders(plan->setup, plan->schedule), 0);
+    pycoll_build_to_leaders(builder);
     if (builder->range.count > 0)
-        plan->schedule->entry->reduce(builder);
+        builder->plan->schedule->entry->reduce(builder);
 }
 
 static void build_to_root(pycoll_builder *builder) {

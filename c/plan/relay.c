@@ -198,7 +198,8 @@ static size_t best_chunk_bytes(const pycoll_setup *setup) {
 static void cut(const pycoll_setup *setup, const pycoll_call *call, pycoll_schedule *schedule) {
     pycoll_rank_torus torus = pycoll_rank_torus_at(setup->embedding, 0);
     size_t slots = pycoll_min(MOST_SLOTS, (size_t)pycoll_most_slots(setup));
-    size_t longest = pycoll_min(best_chunk_bytes(setup), PYCOLL_SCRATCH_BYTES / slots / 2 / WAYS);
+    size_t longest =
+        pycoll_min(best_chunk_bytes(setup), pycoll_scratch_budget_bytes(setup) / slots / 2 / WAYS);
     size_t chunks = pycoll_ceil_div(pycoll_call_bytes(call), longest);
     pycoll_cut_numbered_slots((int)pycoll_min(slots, chunks * pairs_within(&torus, torus.axes)),
                               schedule);

@@ -7,57 +7,71 @@
  *
  * On an axis of d nodes, a range of n bytes takes d - 1 steps each way. A cycle puts n(d - 1)/d
  * bytes on each link of one direction; a line puts n on all links. An allreduce on k closed axes
- * so costs 2 sum(d - 1) latencies + n(p - 1)/(k p) bytes on a link + n(p - 1)/p additions. */
+ * so costs 2 sum(d - 1) latencies + n(p - 1)/(k p) bytes on a link + n(p - 1)/p additions.
+ *
+ * Each axis has messages d times shorter than the one before, so a fragment should be long. Scratch
+ * space only has to hold a message: a block that is longer goes round in segments, one each lap. */
 #include "plan/cost.h"
 #include "plan/phase.h"
 #include "plan/tree.h"
 
-enum { PLACES_ON_CYCLE = 2, PLACES_ON_LINE = 5 }; /* for blocks, in a compact stage */
+#include <math.h>
+
+enum { PLACES_ON_CYCLE = 2, PLACES_ON_LINE = 5 }; /* for segments, in a compact stage */
+
+/* The segment of the block at `position` that step `index` moves. */
+static pycoll_range segment_of(const pycoll_phase *phase, int position, size_t index) {
+    pycoll_range block = pycoll_block(phase, phase->row.length, position);
+    size_t laps = phase->as.ring.laps, lap = index / ((size_t)phase->row.length - 1);
+    return laps == 1 ? block : pycoll_piece(block, pycoll_ceil_div(block.count, laps), lap);
+}
 
 static void distribute_round_cycle(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     const pycoll_row *row = &phase->row;
     int length = row->length, forward = phase->as.ring.direction > 0 ? 1 : length - 1;
     int backward = length - forward;
-    int given = (int)(((size_t)row->position + index * (size_t)backward) % (size_t)length);
+    size_t distance = index % ((size_t)length - 1);
+    int given = (int)(((size_t)row->position + distance * (size_t)backward) % (size_t)length);
     int next = pycoll_rank_at(phase->plan, row, (row->position + forward) % length);
     int previous = pycoll_rank_at(phase->plan, row, (row->position + backward) % length);
-    pycoll_range block = pycoll_block(phase, length, given);
+    pycoll_range segment = segment_of(phase, given, index);
 
     /* In a compact stage, two places take turns to be sent from and received in. */
-    size_t sent_at = index % 2 * phase->as.ring.block, received_at = phase->as.ring.block - sent_at;
+    size_t sent_at = distance % 2 * phase->as.ring.segment;
+    size_t received_at = phase->as.ring.segment - sent_at;
 
-    pycoll_step_copy(phase, step, block, sent_at);
-    pycoll_step_send(phase, step, next, block, sent_at);
+    pycoll_step_copy(phase, step, segment, sent_at);
+    pycoll_step_send(phase, step, next, segment, sent_at);
     pycoll_step_receive(phase, step, previous,
-                        pycoll_block(phase, length, (given + backward) % length), received_at,
-                        index + 1 < phase->steps);
+                        segment_of(phase, (given + backward) % length, index), received_at,
+                        distance + 2 < (size_t)length);
 }
 
 /* In a compact stage, the node's own block comes first, and then two places for each direction. */
 static size_t place_on_line(const pycoll_phase *phase, int direction, int distance) {
-    return (size_t)(1 + 2 * (direction > 0) + distance % 2) * phase->as.ring.block;
+    return (size_t)(1 + 2 * (direction > 0) + distance % 2) * phase->as.ring.segment;
 }
 
 /* Every block moves away from its owner in both directions, one node a step. */
 static void distribute_along_line(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     const pycoll_row *row = &phase->row;
-    int length = row->length, here = row->position, distance = (int)index;
+    int length = row->length, here = row->position, distance = (int)(index % ((size_t)length - 1));
 
     if (distance == 0)
-        pycoll_step_copy(phase, step, phase->kept, 0);
+        pycoll_step_copy(phase, step, segment_of(phase, here, index), 0);
     for (int side = -1; side <= 1; side += 2) {
         if (here + side < 0 || here + side >= length)
             continue;
         int peer = pycoll_rank_at(phase->plan, row, here + side);
         int given = here - side * distance, taken = here + side * (distance + 1);
         if (given >= 0 && given < length) {
-            pycoll_range block = pycoll_block(phase, length, given);
+            pycoll_range segment = segment_of(phase, given, index);
             if (distance > 0)
-                pycoll_step_copy(phase, step, block, place_on_line(phase, side, distance));
-            pycoll_step_send(phase, step, peer, block, place_on_line(phase, side, distance));
+                pycoll_step_copy(phase, step, segment, place_on_line(phase, side, distance));
+            pycoll_step_send(phase, step, peer, segment, place_on_line(phase, side, distance));
         }
         if (taken >= 0 && taken < length)
-            pycoll_step_receive(phase, step, peer, pycoll_block(phase, length, taken),
+            pycoll_step_receive(phase, step, peer, segment_of(phase, taken, index),
                                 place_on_line(phase, -side, distance + 1),
                                 here - side >= 0 && here - side < length);
     }
@@ -96,10 +110,19 @@ static void build_ring(pycoll_builder *builder, pycoll_row row, bool closed) {
     phase->summarise = closed ? summarise_cycle : summarise_line;
     phase->row = row;
     phase->as.ring.direction = builder->cursor->lane->direction;
-    phase->steps = phase->range.count ? (size_t)row.length - 1 : 0;
-    phase->as.ring.block = pycoll_largest_block(phase, row.length);
-    phase->inbox = sides * phase->as.ring.block;
-    phase->stage_units = (closed ? PLACES_ON_CYCLE : PLACES_ON_LINE) * phase->as.ring.block;
+
+    size_t block = pycoll_largest_block(phase, row.length),
+           limit = builder->plan->schedule->segment;
+    size_t segment = limit ? pycoll_min(block, limit) : block;
+    phase->as.ring.segment = segment;
+    phase->as.ring.laps = pycoll_ceil_div(block, segment);
+    phase->steps = phase->as.ring.laps * ((size_t)row.length - 1);
+    phase->inbox = sides * segment;
+    /* The first place is the node's own block. A cycle of one lap is done with it after one step.
+     */
+    phase->transit_origin = phase->as.ring.laps == 1 ? 0 : block - (closed ? 0 : segment);
+    phase->stage_units =
+        phase->transit_origin + (closed ? PLACES_ON_CYCLE : PLACES_ON_LINE) * segment;
 }
 
 static int axis_in_turn(const pycoll_builder *builder, const pycoll_grid *grid, int turn) {
@@ -145,7 +168,8 @@ static void build_rooted_rings(pycoll_builder *builder, int root_node) {
 
 static pycoll_cost_term *add_ring(pycoll_costing *costing, int axis, double bytes) {
     double length = costing->grid->axis[axis].length;
-    pycoll_cost_term *term = pycoll_add_term(costing, axis, length - 1, bytes / length);
+    double block = bytes / length, laps = fmax(1, ceil(block / costing->segment_bytes - 1e-9));
+    pycoll_cost_term *term = pycoll_add_term(costing, axis, laps * (length - 1), block / laps);
     if (!costing->grid->axis[axis].closed) {
         /* A link that is the busiest while reducing is the idlest while distributing. */
         term->both_ways = length / (length - 1);
@@ -170,15 +194,28 @@ static void add_rooted_terms(pycoll_costing *costing) {
     }
 }
 
+/* Each piece of a block is a message, and a step takes a few of them. */
+static void send_by_pieces(pycoll_cost_term *term, double piece_bytes) {
+    double pieces = round(term->bytes / piece_bytes), passes = ceil(pieces / PYCOLL_PIECES_AT_ONCE);
+    term->bytes = piece_bytes;
+    term->steps = term->rounds *= passes;
+    term->sends *= pieces / passes;
+    term->sharing *= pieces / passes;
+}
+
 static void cost_terms(pycoll_costing *costing) {
     if (pycoll_call_has_root(costing->call)) {
         add_rooted_terms(costing);
         return;
     }
-    for (int turn = 0; turn < costing->grid->axes; turn++)
-        costing->bytes =
-            add_ring(costing, (costing->first_axis + turn) % costing->grid->axes, costing->bytes)
-                ->bytes;
+    double piece = costing->bytes / costing->setup->embedding->nodes;
+    for (int turn = 0; turn < costing->grid->axes; turn++) {
+        int axis = (costing->first_axis + turn) % costing->grid->axes;
+        pycoll_cost_term *term = add_ring(costing, axis, costing->bytes);
+        costing->bytes /= costing->grid->axis[axis].length;
+        if (costing->schedule->unstaged)
+            send_by_pieces(term, piece);
+    }
 }
 
 /* The bytes that must reach an axis to put one byte on each of its links. */
@@ -264,6 +301,7 @@ const pycoll_method_entry pycoll_by_ring = {
     .reduce_to_root = build_rooted_rings,
     .owner = owner,
     .sends_whole_pieces = true,
+    .has_segments = true,
     .grid = ring_grid,
     .shape = shape,
     .cost_terms = cost_terms,
@@ -276,6 +314,7 @@ const pycoll_method_entry pycoll_by_torus = {
     .reduce_to_root = build_rooted_rings,
     .owner = owner,
     .sends_whole_pieces = true,
+    .has_segments = true,
     .grid = torus_grid,
     .lane_weight = lane_weight,
     .shape = shape,
