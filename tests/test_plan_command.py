@@ -88,6 +88,28 @@ def test_the_whole_of_fugaku_is_sampled_and_says_so(plan):
     assert (report["max_hops"], report["min_links_per_node"]) == (1, 6)
 
 
+def test_nodes_with_many_ranks_are_sampled_sooner(plan):
+    report = plan("16x16x16", "1MiB", "--ranks", str(48 * 4096), "--algorithm", "torus")
+    assert report["surveyed_ranks"] <= 21_000
+    assert report["max_hops"] == 1
+
+
+def test_a_ring_on_a_switch_is_called_one(plan):
+    report = plan("switch", "64MiB", "--ranks", "6", "--algorithm", "torus")
+    assert report["method"] == "ring"
+    assert "torus" not in report["alternatives"]
+
+
+def test_threads_change_the_time_and_not_the_plan(plan):
+    one, four, usual = (
+        plan("4x4x4", "256MiB", *words) for words in (["--threads", "1"], ["--threads", "4"], [])
+    )
+    assert four == usual
+    assert one["predicted_seconds"] > 1.1 * four["predicted_seconds"]
+    times = dict.fromkeys(["predicted_seconds", "alternatives"])
+    assert one | times == four | times
+
+
 def test_an_aggregator_takes_every_workers_vector_on_its_link(plan):
     report = plan("switch", "1MiB", "--ranks", "4", "--aggregators", "1", "--edges")
 
@@ -150,6 +172,8 @@ def test_any_plan_can_be_drawn(plan, words, tmp_path):
         (["--topology", "switch"], "--ranks"),
         (["--topology", "4x4", "--ranks", "17"], "17"),
         (["--topology", "4xx4"], "4xx4"),
+        (["--topology", "256x256x256"], "16,777,216 nodes"),
+        (["--topology", "switch", "--ranks", "2000000"], "2,000,000 nodes"),
         (["--topology", "4", "--bytes", "0"], "at least one"),
         (["--topology", "4", "--profile", "missing.profile"], "missing.profile"),
         (["--topology", "4", "--aggregators", "1", "--algorithm", "ring"], "Drop --aggregators"),

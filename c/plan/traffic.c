@@ -10,7 +10,7 @@ typedef struct {
     pycoll_step step;
     pycoll_flow *flows;
     int count, room;
-    bool overflowed;
+    bool within_node, overflowed;
 } tally;
 
 static void count_sends(tally *total, size_t repeats) {
@@ -33,6 +33,8 @@ static void count_sends(tally *total, size_t repeats) {
 static void count_program(tally *total, pycoll_cursor *cursor, size_t repeats) {
     for (int at = 0; at < cursor->phases; at++) {
         pycoll_phase *phase = &cursor->program[at];
+        if (phase->row.within_node && !total->within_node)
+            continue;
         phase->access = PYCOLL_AS_WIRED; /* the same bytes go to the same peers */
         for (size_t index = 0; index < (phase->summarise ? 1 : phase->steps); index++) {
             total->step.sends = total->step.receives = 0;
@@ -56,13 +58,14 @@ static void count_fragments(tally *total, pycoll_cursor *cursor, pycoll_range fr
     }
 }
 
-int pycoll_plan_traffic(const pycoll_plan *plan, pycoll_flow *flows, int room) {
+int pycoll_plan_traffic(const pycoll_plan *plan, bool within_node, pycoll_flow *flows, int room) {
     size_t capacity = (size_t)pycoll_step_capacity(plan->setup);
     pycoll_transfer *transfers = malloc(2 * capacity * sizeof *transfers);
     if (!transfers)
         return -2;
-    tally total = {plan, {.send = transfers, .receive = transfers + capacity}, flows, 0, room,
-                   false};
+    tally total = {
+        plan, {.send = transfers, .receive = transfers + capacity}, flows, 0, room, within_node,
+        false};
     pycoll_cursor cursor;
 
     for (int slot = 0; slot < plan->schedule->lanes * plan->schedule->window; slot++) {

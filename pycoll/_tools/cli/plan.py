@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import argparse
 
+from pycoll._native import lib
 from pycoll._tools.cli import _common
 from pycoll._tools.cli.settings import add_settings, read_settings
 from pycoll._tools.cost import Profile
 from pycoll._tools.plan import drawing, report
 from pycoll._tools.plan.planner import DTYPES, Call, Placement, Planner, bytes_per_count
+from pycoll._topology import Topology
+
+MOST_NODES = 1 << 20  # six times Fugaku; their rings and links take about 1 GB
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +31,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     _common.add_json_argument(parser)
 
 
+def _check_size(topology: Topology, ranks: int | None) -> None:
+    # A switch has no size of its own, and a node for each rank.
+    nodes = lib.pycoll_topology_nodes(topology._handle) or ranks or 0
+    if nodes > MOST_NODES:
+        raise ValueError(
+            f"{nodes:,} nodes are more than the {MOST_NODES:,} that can be planned here. "
+            "Give a smaller topology."
+        )
+
+
 def run(args: argparse.Namespace) -> int:
     vars(args).update(read_settings(args, "plan"))
     if args.aggregators and (args.collective, args.algorithm) != ("allreduce", "auto"):
@@ -38,13 +52,15 @@ def run(args: argparse.Namespace) -> int:
         raise ValueError("a switch has no size of its own. Add --ranks.")
     profile = Profile() if args.profile is None else Profile.load(args.profile)
     profile = profile.over(args.transport)
-    placement = Placement(args.topology, args.ranks)
+    topology = Topology.parse(args.topology)
+    _check_size(topology, args.ranks)
+    placement = Placement(topology, args.ranks)
     planner = Planner(placement, profile.machine, aggregators=args.aggregators or 0, sums=args.sums)
     count = -(-args.bytes // bytes_per_count(args.collective, args.dtype, placement.ranks))
     call = Call(count, args.collective, args.dtype, algorithm=args.algorithm)
     schedule = planner.select(call)
 
-    found = report.build(planner, call, schedule, edges=args.edges)
+    found = report.build(planner, call, schedule, edges=args.edges, threads=args.threads)
     if args.json:
         _common.print_json(found)
     else:

@@ -64,7 +64,6 @@ SETTINGS = (
         _threads,
         "cores that add and copy for a rank",
         "up to 4 of its own",
-        commands=("run", "bench", "simulate"),
     ),
     Setting(
         "timeout",

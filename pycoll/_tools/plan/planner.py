@@ -201,6 +201,14 @@ class Planner:
         better = lib.pycoll_select_zero_copy(self.setup, self.native(call), reach, schedule)
         return schedule if better else None
 
+    def seconds(self, call: Call, schedule: Any, threads: int | None = None) -> float:
+        """A schedule's modelled time, by default with the threads that plans are chosen for."""
+        if threads is None:
+            return float(schedule.seconds)
+        return float(
+            lib.pycoll_seconds_with_threads(self.setup, self._native(call), schedule, threads)
+        )
+
     def ranks_in(self, schedule: Any) -> int:
         """How many ranks take part, aggregators included."""
         serving = self.aggregators if schedule.method == lib.PYCOLL_BY_AGGREGATORS else 0

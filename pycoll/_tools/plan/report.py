@@ -25,6 +25,7 @@ from pycoll._tools.plan.traffic import flows, link_load
 
 VERSION = 1
 SURVEYED_NODES = 10_000
+SURVEYED_RANKS = 40_000
 _RANKS_SHOWN = 16
 
 
@@ -41,6 +42,12 @@ def rings_of(placement: Placement, grid: Any) -> Iterator[tuple[NDArray[np.intc]
     nodes = integers(grid.node_at, placement.nodes).reshape([a.length for a in axes], order="F")
     for index, axis in enumerate(axes):
         yield np.moveaxis(nodes, index, -1).reshape(-1, axis.length), bool(axis.closed)
+
+
+def _name_of(placement: Placement, schedule: Any) -> str:
+    """A switch has no axes, so there the planner's `torus` is one ring."""
+    name = method_name(schedule)
+    return "ring" if name == "torus" and placement.embedding.on_switch else name
 
 
 def _describe_rings(placement: Placement, schedule: Any) -> list[dict[str, Any]]:
@@ -66,10 +73,11 @@ def _describe_rings(placement: Placement, schedule: Any) -> list[dict[str, Any]]
 def _sources(planner: Planner, call: Call, schedule: Any, everyone: bool) -> NDArray[np.intp]:
     """The ranks whose traffic is counted. On a large machine, those of some of its nodes."""
     placement = planner.placement
-    if everyone or placement.nodes <= SURVEYED_NODES or planner.aggregators:
+    most_nodes = min(SURVEYED_NODES, SURVEYED_RANKS // placement.embedding.most_local)
+    if everyone or placement.nodes <= max(most_nodes, 2) or planner.aggregators:
         return np.arange(planner.ranks_in(schedule))
     node_of = placement.node_of()
-    nodes = np.random.default_rng(0).choice(placement.nodes, SURVEYED_NODES // 2, replace=False)
+    nodes = np.random.default_rng(0).choice(placement.nodes, most_nodes // 2, replace=False)
     return np.flatnonzero(np.isin(node_of, [*nodes, node_of[call.root]]))
 
 
@@ -95,21 +103,24 @@ def _replanned(planner: Planner, aggregators: int) -> Planner:
     )
 
 
-def _alternatives(planner: Planner, call: Call) -> dict[str, float]:
+def _alternatives(planner: Planner, call: Call, threads: int | None) -> dict[str, float]:
     """The best time of each method that the group could use without aggregators."""
     best: dict[str, float] = {}
     alone = _replanned(planner, 0)
     for algorithm in ("ring", "torus", "auto"):
         other = dataclasses.replace(call, algorithm=algorithm)
         for schedule in alone.candidates(other):
-            name = method_name(schedule)
+            name = _name_of(planner.placement, schedule)
             if alone.sums_of(other) != planner.sums_of(call):
                 name += f" ({alone.sums_of(other)})"
-            best[name] = min(schedule.seconds, best.get(name, schedule.seconds))
+            seconds = alone.seconds(other, schedule, threads)
+            best[name] = min(seconds, best.get(name, seconds))
     return best
 
 
-def _spare_ranks(planner: Planner, call: Call, without_s: float) -> dict[str, Any] | None:
+def _spare_ranks(
+    planner: Planner, call: Call, without_s: float, threads: int | None
+) -> dict[str, Any] | None:
     """Whether aggregators would beat the best other plan. They are meant for a switch."""
     placement = planner.placement
     on_switch = placement.embedding.on_switch and placement.nodes > 1
@@ -121,7 +132,8 @@ def _spare_ranks(planner: Planner, call: Call, without_s: float) -> dict[str, An
     funnel_s = placement.nodes * nbytes / planner.setup.machine.link_bytes_per_s
 
     def on_wide_links(count: int) -> float:
-        return float(_replanned(planner, count).select(call).seconds)
+        served = _replanned(planner, count)
+        return served.seconds(call, served.select(call), threads)
 
     def on_plain_links(count: int) -> float:
         return float(max(on_wide_links(count), funnel_s / count))
@@ -142,10 +154,12 @@ def _spare_ranks(planner: Planner, call: Call, without_s: float) -> dict[str, An
     }
 
 
-def build(planner: Planner, call: Call, schedule: Any, *, edges: bool) -> dict[str, Any]:
+def build(
+    planner: Planner, call: Call, schedule: Any, *, edges: bool, threads: int | None = None
+) -> dict[str, Any]:
     placement = planner.placement
     sources = _sources(planner, call, schedule, edges)
-    traffic = flows(planner, call, schedule, _with_progress(sources))
+    traffic = flows(planner, call, schedule, _with_progress(sources), within_nodes=edges)
     load = link_load(placement, traffic)
     complete = len(sources) == planner.ranks_in(schedule)
     # A sample sees all that a link carries only if nothing passes through.
@@ -153,7 +167,7 @@ def build(planner: Planner, call: Call, schedule: Any, *, edges: bool) -> dict[s
     ends = (0, planner.ranks_in(schedule) - 1)  # the last may be an aggregator
     scratches = [lib.pycoll_plan_scratch(planner.plan(call, schedule, rank)) for rank in ends]
     slots = schedule.lanes * schedule.window
-    alternatives = _alternatives(planner, call)
+    alternatives = _alternatives(planner, call, threads)
     gap = placement.embedding.gap
 
     report = {
@@ -168,7 +182,7 @@ def build(planner: Planner, call: Call, schedule: Any, *, edges: bool) -> dict[s
         "algorithm": call.algorithm,
         "sums_asked": planner.sums,
         "sums": planner.sums_of(call),
-        "method": method_name(schedule),
+        "method": _name_of(placement, schedule),
         "lanes": schedule.lanes,
         "strands": slots,
         "scratch_bytes": slots
@@ -181,9 +195,9 @@ def build(planner: Planner, call: Call, schedule: Any, *, edges: bool) -> dict[s
         "max_links_per_node": load.most_links,
         "busiest_link_bytes": busiest,
         "link_bytes_per_s": planner.setup.machine.link_bytes_per_s,
-        "predicted_seconds": schedule.seconds,
+        "predicted_seconds": planner.seconds(call, schedule, threads),
         "alternatives": alternatives,
-        "spare_ranks": _spare_ranks(planner, call, min(alternatives.values())),
+        "spare_ranks": _spare_ranks(planner, call, min(alternatives.values()), threads),
     }
     if edges:
         pairs = np.sort(traffic, order=["source", "destination"])

@@ -20,14 +20,21 @@ def route_order(network: Any) -> tuple[int, ...]:
     return (4, 5, 3, 0, 1, 2) if network.tofu else tuple(range(network.axes))
 
 
-def flows(planner: Planner, call: Call, schedule: Any, sources: Iterable[int]) -> NDArray[Any]:
+def flows(
+    planner: Planner,
+    call: Call,
+    schedule: Any,
+    sources: Iterable[int],
+    *,
+    within_nodes: bool = True,
+) -> NDArray[Any]:
     """A FLOW for each pair of ranks that carries data from one of `sources`."""
     plan = planner.plan(call, schedule, 0)
     room = 64
     found, listed = ffi.new("pycoll_flow[]", room), bytearray()
     for source in sources:
         plan.rank = source
-        while (count := lib.pycoll_plan_traffic(plan, found, room)) == -1:
+        while (count := lib.pycoll_plan_traffic(plan, within_nodes, found, room)) == -1:
             room *= 2
             found = ffi.new("pycoll_flow[]", room)
         if count < 0:
@@ -52,8 +59,8 @@ def link_load(placement: Placement, traffic: NDArray[Any]) -> LinkLoad:
         return _switch_load(placement, traffic)
 
     extents = list(network.extent)
-    coordinates = placement.coordinates().astype(np.int64)
-    here, there = coordinates[traffic["source"]], coordinates[traffic["destination"]]
+    coordinates = placement.coordinates()
+    here, there = (coordinates[traffic[end]].astype(np.int64) for end in ("source", "destination"))
     hops = np.zeros(len(traffic), np.int64)
     ports = 2 * len(extents)
     load = np.zeros(int(np.prod(extents)) * ports)
