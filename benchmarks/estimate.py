@@ -2,9 +2,11 @@
 
     python benchmarks/estimate.py                      # everything
     python benchmarks/estimate.py --folder out node    # or in parts; see --help
+    python benchmarks/estimate.py unseen unseen-wire report
 
 Each part probes, tunes, writes down what `pycoll estimate` predicts, and only then trains every
 row of that ranking. Two ranks of one thread run on one node, or on two hosts of the wire testbed.
+The estimator was developed against the first three parts. Never adjust it to suit the others.
 """
 
 from __future__ import annotations
@@ -28,9 +30,7 @@ import wire
 
 from pycoll._output import format_table
 
-MBIT = {"node": None, "fast": 2000, "slow": 500}
-# Shared memory has to be timed beyond the caches; a link shows its rate much sooner.
-TUNE_BYTES = {"node": "8MiB", "fast": "1MiB", "slow": "1MiB"}
+MBIT = {"node": None, "fast": 2000, "slow": 500, "unseen": None, "unseen-wire": 1000}
 RUNS, STEPS = 4, 4
 # By default an idle link saves up 4 ms of credit, enough to pass an activation for nothing.
 wire.BURST_S = 0.0003
@@ -54,6 +54,14 @@ def llama(layers: int, width: int) -> dict[str, Any]:
     }
 
 
+def decoder(model_type: str, layers: int, width: int, heads: int, **more: int) -> dict[str, Any]:
+    return {
+        **{"model_type": model_type, "num_hidden_layers": layers, "hidden_size": width},
+        **{"num_attention_heads": heads, "vocab_size": 3072, "max_position_embeddings": 256},
+        **{"tie_word_embeddings": False, **more},
+    }
+
+
 @dataclass(frozen=True)
 class Case:
     name: str
@@ -63,6 +71,7 @@ class Case:
     micro_batch: int
     probed: bool = True
     sequence: int = 128
+    strategies: str = "ddp,zero1,zero2,zero3,megatron"
 
 
 CASES = [
@@ -71,6 +80,33 @@ CASES = [
     Case("Llama 4x320", "fast", llama(4, 320), batch=8, micro_batch=2),
     Case("Llama 6x256", "fast", llama(6, 256), batch=4, micro_batch=2, probed=False),
     Case("GPT-2 2x384", "slow", gpt2(2, 384), batch=8, micro_batch=2),
+    Case(
+        "Qwen2 3x384",
+        "unseen",
+        decoder("qwen2", 3, 384, 6, num_key_value_heads=2, intermediate_size=1024),
+        batch=4,
+        micro_batch=1,
+        sequence=192,
+        strategies="ddp,zero1,zero3",
+    ),
+    Case(
+        "Llama 4x288",
+        "unseen",
+        decoder("llama", 4, 288, 6, num_key_value_heads=6, intermediate_size=768),
+        batch=12,
+        micro_batch=3,
+        sequence=64,
+        strategies="zero2,megatron",
+    ),
+    Case(
+        "GPT-NeoX 3x256",
+        "unseen-wire",
+        decoder("gpt_neox", 3, 256, 8, intermediate_size=1280),
+        batch=4,
+        micro_batch=2,
+        sequence=160,
+        strategies="ddp,zero1,zero2",
+    ),
 ]
 
 
@@ -103,7 +139,7 @@ def model_arguments(case: Case, folder: Path) -> list[str]:
     path = folder / f"{case.name.replace(' ', '-')}.json"
     path.write_text(json.dumps(case.config))
     sizes = ["--seq-length", str(case.sequence), "--micro-batch-size", str(case.micro_batch)]
-    return ["--model", str(path), *sizes]
+    return ["--model", str(path), *sizes, "--strategies", case.strategies]
 
 
 def predict(part: str, folder: Path, run: Callable[..., float]) -> dict[str, Any]:
@@ -113,7 +149,9 @@ def predict(part: str, folder: Path, run: Callable[..., float]) -> dict[str, Any
     probe.unlink(missing_ok=True)
     launch_s = run([sys.executable, "-c", "import mpi4py.MPI"])
     started = time.perf_counter()
-    tune_s = run([*PYCOLL, "tune", "--max-bytes", TUNE_BYTES[part], "-o", profile]) - launch_s
+    # Shared memory has to be timed beyond the caches; a link shows its rate much sooner.
+    largest = "1MiB" if MBIT[part] else "8MiB"
+    tune_s = run([*PYCOLL, "tune", "--max-bytes", largest, "-o", profile]) - launch_s
     for case in cases:
         if case.probed:
             model = model_arguments(case, folder)

@@ -4,7 +4,7 @@ import os
 import shlex
 from pathlib import Path
 
-from system.slurm_cluster import SlurmCluster
+from system.slurm_cluster import TIMEOUT_S, SlurmCluster
 
 from harness import launch, require
 
@@ -41,5 +41,5 @@ def run_script(scheduler, script, folder, *, arguments=(), env=None, nodes=2, op
             fugaku_variables(), STAND_IN_RANKS=nodes, STAND_IN_ARGUMENTS=shlex.join(arguments)
         )
         words = [FUGAKU_SITE / "bin/pjsub", "-g", "hp000001", *options, script]
-    result = launch(None, words, cwd=folder, env=env, timeout_s=300)
+    result = launch(None, words, cwd=folder, env=env, timeout_s=TIMEOUT_S)
     return result.returncode, result.output

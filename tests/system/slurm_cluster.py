@@ -8,6 +8,8 @@ from pathlib import Path
 
 from harness import launch, require
 
+TIMEOUT_S = 900  # some jobs compile pycoll
+
 CONFIG = """\
 ClusterName=test
 SlurmctldHost=localhost
@@ -88,16 +90,20 @@ class SlurmCluster:
         enter = ["nsenter", f"--target={self._daemons.pid}", "--net", "--uts"]
         return launch(None, [*enter, *command], env={**self._env, **(env or {})}, **options)
 
-    def submit(self, words, *, timeout_s=300, **options):
+    def submit(self, words, *, timeout_s=TIMEOUT_S, **options):
         """Run a batch job to its end. Return its exit code and its output."""
         output = self.folder / "output"
         submitted = self.run(["sbatch", "--parsable", f"--output={output}", *words], **options)
         assert submitted.returncode == 0, submitted.output
-        query = ["squeue", "-h", "--states=all", "-j", submitted.stdout.strip(), "-O"]
+        return self.wait(submitted.stdout.strip(), timeout_s), output.read_text(errors="replace")
+
+    def wait(self, job, timeout_s=TIMEOUT_S):
+        """Return the job's exit code."""
+        query = ["squeue", "-h", "--states=all", "-j", job, "-O"]
         active = ("PENDING", "CONFIGURING", "RUNNING", "COMPLETING")
         # `sbatch --wait` polls too slowly.
         self._wait_for(lambda: self.run([*query, "state"]).stdout.strip() not in active, timeout_s)
-        return int(self.run([*query, "exit_code"]).stdout), output.read_text(errors="replace")
+        return int(self.run([*query, "exit_code"]).stdout)
 
     def _wait_for(self, condition, timeout_s=60):
         deadline = time.monotonic() + timeout_s

@@ -76,3 +76,14 @@ def test_slurm_shares_out_whole_nodes_and_follows_a_placement(tmp_path):
     ranks = sorted(line for line in output.splitlines() if line.startswith("rank"))
     assert ranks == [f"rank {rank} node{node} 4" for rank, node in enumerate("2112")], output
     assert status == 0
+
+
+def test_a_wrong_mpi_plugin_is_an_error_and_not_many_jobs_of_one_rank(tmp_path):
+    options = f"--scheduler slurm --shape 2 --env SLURM_MPI_TYPE=none -o {tmp_path / 'job.sh'}"
+    assert main(["job", *options.split(), "--", sys.executable, "-m", "pycoll", "info"]) == 0
+
+    status, output = run_script("slurm", "job.sh", tmp_path, nodes=None)
+
+    assert status != 0
+    assert "srun started 2 tasks" in output
+    assert "srun --mpi=list" in output

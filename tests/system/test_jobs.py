@@ -2,14 +2,11 @@
 
 import json
 import re
-import shutil
-import site
-import sys
-import venv
 from pathlib import Path
 
 import pytest
 from jobs_like_fugaku import job_3d, write_job
+from system.clones import offline
 from system.schedulers import FUGAKU_SITE, fugaku_variables, run_script
 
 from harness import ROOT, launch, require
@@ -17,35 +14,14 @@ from pycoll._tools.cli import main
 from pycoll._tools.cost import Profile
 
 SCHEDULERS = ["slurm", "pbs", "fugaku"]
-
-
-@pytest.fixture(scope="module")
-def clone(tmp_path_factory):
-    """A copy of the sources, with a venv that sees this one's packages and awaits pycoll."""
-    folder = tmp_path_factory.mktemp("jobs") / "clone"
-    unwanted = shutil.ignore_patterns(".*", "build*", "dist", "work", "*.so", "__pycache__")
-
-    def ignore(parent, names):
-        return {name for name in unwanted(parent, names) if not name.endswith(".sh")}
-
-    shutil.copytree(ROOT, folder, symlinks=True, ignore=ignore)
-    venv.create(folder / "jobs/work/venv", symlinks=True)
-    (packages,) = folder.glob("jobs/work/venv/lib/*/site-packages")
-    (packages / "outer.pth").write_text("\n".join(site.getsitepackages()))
-    return folder
+CLUSTER = """\
+name,tflops,memory_gb_per_s,memory_gib,max_nodes,network,link_gbit_per_s,latency_us,setup_file
+ours,0.1,10,8,2,torus,10,20,jobs/slurm/env.sh
+"""
 
 
 def run(scheduler, name, clone, *arguments, nodes=2, **variables):
-    env = {
-        "PYTHONPATH": None,
-        "MPI4PY_LIBMPI": Path(sys.prefix, "lib"),  # the wheel's, which the jobs' venv lacks
-        "JOBS_STEPS": 2,
-        # No index can be reached from Slurm's namespace. Later builds reuse the first's objects.
-        "PIP_NO_INDEX": 1,
-        "PIP_NO_BUILD_ISOLATION": 0,  # sic: 0 turns isolation off
-        "PIP_CONFIG_SETTINGS": f"build-dir={clone / 'build'}",
-        **variables,
-    }
+    env = {**offline(clone, scheduler), "JOBS_STEPS": 2, **variables}
     script = f"jobs/{scheduler}/{name}.sh"
     status, output = run_script(scheduler, script, clone, arguments=arguments, env=env, nodes=nodes)
     assert status == 0, output
@@ -55,7 +31,6 @@ def run(scheduler, name, clone, *arguments, nodes=2, **variables):
 @pytest.fixture(scope="module", params=SCHEDULERS)
 def scheduler(request, clone):
     """A scheduler whose build job has run."""
-    require(module="mesonpy")
     assert "Successfully installed pycoll" in run(request.param, "build", clone, nodes=1)
     return request.param
 
@@ -154,6 +129,41 @@ def test_training(scheduler, clone, name):
     require(module=name)
     output = run(scheduler, f"train_{name}", clone)
     assert len(re.findall(r"step +2 +loss \d", output)) == 1, output  # from rank 0 of one job
+
+
+@pytest.mark.parametrize("scheduler", ["slurm", "fugaku"], indirect=True)
+def test_a_folder_from_the_estimate_trains_as_written(scheduler, clone, monkeypatch):
+    require(module="megatron")
+    monkeypatch.chdir(clone)
+    Path("cluster.csv").write_text(CLUSTER)
+    options = f"--machines {'fugaku' if scheduler == 'fugaku' else 'cluster.csv'} --nodes 2"
+    options += " --num-layers 2 --hidden-size 32 --num-attention-heads 2 --vocab-size 256"
+    options += " --seq-length 16 --global-batch-size 4 --tokens 192 --strategies megatron --tp 2"
+    program = ["--write", f"run-{scheduler}", "--", "examples/train_megatron.py"]
+    assert main(["estimate", *options.split(), *program]) == 0
+    script, env = f"run-{scheduler}/job.sh", offline(clone, scheduler)
+
+    status, output = run_script(scheduler, script, clone, env=env, nodes=None)
+
+    if scheduler == "fugaku":
+        output += "".join(path.read_text() for path in clone.glob("output.*/*/*/*"))
+    assert status == 0, output
+    assert len(re.findall(r"step +3 +loss \d", output)) == 1, output
+    assert f"run-{scheduler}/placement.txt" in Path(script).read_text()
+
+
+@pytest.mark.parametrize("scheduler", ["fugaku"], indirect=True)
+def test_a_folder_for_thousands_of_nodes_passes_the_stand_ins(scheduler, clone, monkeypatch):
+    monkeypatch.chdir(clone)
+    options = "--machines fugaku --nodes 1152 --strategies megatron --tp 6 --pp 8 --tokens 380B"
+    options += " --num-layers 40 --hidden-size 5184 --num-attention-heads 36 --seq-length 2048"
+    options += " --vocab-size 50000 --global-batch-size 2016 --write run-large"
+    assert main(["estimate", *options.split(), "--", "examples/train_megatron.py"]) == 0
+
+    status, output = run_script(scheduler, "run-large/job.sh", clone, nodes=None)
+
+    assert status == 0, output
+    assert "1152 ranks of 48 threads: pycoll run" in (clone / "started.log").read_text()
 
 
 @pytest.mark.parametrize("scheduler", ["fugaku"], indirect=True)
