@@ -137,7 +137,8 @@ def test_a_plan_survives_its_file():
         ('"stop": 8', '"stop": 8.0', "whole numbers"),
         ('"start": 0', '"start": 4', "must start"),
         ('"nbytes"', '"bytes"', "bytes"),
-        ("]", "", "line"),
+        ('"ready_s": 1.0', '"ready_s": null', "ready_s is None"),
+        ("]", "", "line .* is not JSON"),
     ],
 )
 def test_a_damaged_plan_file_is_refused(old, new, complaint):

@@ -75,6 +75,7 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, form):
         ("EUR", "", "line 2, currency: missing"),
         ("größer", "", "line 2, name: missing"),
         ("EUR\n", f"EUR\n{ROW}", "line 3, name: 'größer' is listed twice"),
+        ("EUR\n", f"EUR\n{ROW.replace('größer', 'Total')}", "line 3, name: this looks like a row"),
         ("memory_gib", "memory_gb", "line 1: unknown column 'memory_gb'. Did you mean memory_gib?"),
         ("latency_us", "tflops", "line 1: the column tflops appears twice"),
         ("name", "# pycoll machine list, version 2\nname", "has version 2"),
@@ -137,6 +138,7 @@ def test_the_example_list_works_once_its_files_exist(tmp_path):
     ("old", "new", "message"),
     [
         ('"version": 1', '"version": 2', "has version 2"),
+        ('"version": 1', '"version": "1"', "has version '1'"),
         ('"format": "pycoll probe"', '"format": "other"', "not a probe file"),
         ('"spread": 0.0', '"spread": NaN', "damaged (spread is nan)"),
         ('"layer": 0.01', '"layer": "slow"', "damaged (forward_s"),

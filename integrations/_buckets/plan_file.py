@@ -23,11 +23,18 @@ def parse_plan(content: str | bytes, source: str) -> BucketPlan:
             raise ValueError(f'it lacks "format": "{_FORMAT}"')
         if fields["version"] != _VERSION:
             raise ValueError(f"it has version {fields['version']!r}, and we read {_VERSION}")
+        for entry in (*fields["gradients"], *fields["buckets"]):
+            for key, value in dict(entry).items():
+                if key.endswith("_s") and not isinstance(value, (int, float)):
+                    raise ValueError(f"{key} is {value!r}, not a number")
         plan = BucketPlan(
             tuple(Gradient(**entry) for entry in fields["gradients"]),
             tuple(Bucket(**entry) for entry in fields["buckets"]),
         )
         _check_bytes(plan)
+    except json.JSONDecodeError as error:
+        cause = f"line {error.lineno} is not JSON"
+        raise ValueError(f"{source} is not a usable bucket plan: {cause}. {remedy}") from None
     except KeyError as error:
         raise ValueError(f"{source} is not a usable bucket plan: no {error}. {remedy}") from None
     except (TypeError, ValueError) as error:

@@ -89,6 +89,8 @@ def _read_groups(path: str) -> list[list[int]]:
                 )
         if words:
             groups.append([int(word) for word in words])
+    if not groups:
+        raise ValueError(f"{path} lists no group. Give each one's ranks on a line.")
     return groups
 
 

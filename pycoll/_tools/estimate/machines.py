@@ -107,6 +107,8 @@ def probed_machine(probe_path: Path, profile_path: Path | None, max_nodes: int) 
 def _machine(line: Line) -> Machine:
     if "name" not in line.cells:
         raise line.error("name", "missing. Start a line with # to make it a comment.")
+    if re.fullmatch(r"(grand |sub)?totals?:?|sum:?", line.cells["name"], re.IGNORECASE):
+        raise line.error("name", "this looks like a row of totals. Delete it, or rename it.")
     speed = _speed(line)
     gib = line.positive("memory_gib")
     ranks = _count(line, "ranks_per_node", MAX_RANKS_PER_NODE)

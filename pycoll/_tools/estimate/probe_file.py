@@ -94,14 +94,18 @@ def load_probe(path: Path) -> Probe:
     if not isinstance(stored, dict) or stored.pop("format", None) != FORMAT:
         raise ValueError(f"{path} is not a probe file. {remedy}")
     if (version := stored.pop("version", None)) != VERSION:
-        raise ValueError(f"{path} has version {version}, and this pycoll reads {VERSION}. {remedy}")
+        raise ValueError(
+            f"{path} has version {version!r}, and this pycoll reads {VERSION}. {remedy}"
+        )
     try:
         probe = Probe(**stored)
         probe.node, probe.rates = Node(**stored["node"]), Rates(**stored["rates"])
         probe.timings = [Timing(**{**t, "shape": Shape(**t["shape"])}) for t in stored["timings"]]
         probe.own_timings = [OwnTiming(**timing) for timing in stored["own_timings"]]
         _check(probe)
-    except (TypeError, KeyError, ValueError, AttributeError) as error:
+    except KeyError as error:
+        raise ValueError(f"{path} is damaged ({error} is missing or unknown). {remedy}") from None
+    except (TypeError, ValueError, AttributeError) as error:
         raise ValueError(f"{path} is damaged ({error}). {remedy}") from None
     return probe
 

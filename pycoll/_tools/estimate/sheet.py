@@ -16,6 +16,7 @@ from pycoll._tools.estimate.numbers import parse_number
 from pycoll._tools.text import read_duration, read_text
 
 _SEPARATORS = ",;\t|"
+_COMMENTS = ("#", "```")  # the second is left by copying from a page
 _IGNORED = "ignored"
 _BLANKS = ("", "-", "n/a", "na", "null", "none")
 
@@ -83,7 +84,9 @@ def read_sheet(
         raise ValueError(f"{path} has version {stated[1]}, and this pycoll reads {version}")
 
     # Comments may hold stray quotes, so they go before the CSV reader sees them.
-    body = ("\n" if line.lstrip(' \t"').startswith("#") else line for line in lines[start + 1 :])
+    body = (
+        "\n" if line.lstrip(' \t"').startswith(_COMMENTS) else line for line in lines[start + 1 :]
+    )
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True)
     rows = []
     try:
