@@ -37,6 +37,13 @@ def directives(script, prefix):
     return found
 
 
+def test_only_a_job_that_pycoll_carries_whole_gives_up_the_barrier_gates(job):
+    setting = "export OMPI_MCA_coll_tbi_use_on_comm_dup=0"
+
+    assert setting in job(f"{FUGAKU} --shape 2", "pycoll", "run", "train.py")[1]
+    assert setting not in job(f"{FUGAKU} --shape 2", "./solver")[1]
+
+
 def test_fugaku_script_names_the_mode_the_group_and_the_volumes(job):
     _, script, _ = job(
         f"{FUGAKU} --shape 8x9x8 --ranks-per-node 4 --time 90m --volume /vol0003 --vcoordfile v"

@@ -13,4 +13,6 @@
 set -e
 cd "$PJM_O_WORKDIR"
 source jobs/fugaku/env.sh
+# Each communicator that pycoll makes would take barrier gates, and never use them.
+export OMPI_MCA_coll_tbi_use_on_comm_dup=0
 launch python examples/train_deepspeed.py --steps "$JOBS_STEPS"

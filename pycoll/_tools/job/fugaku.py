@@ -64,6 +64,11 @@ def script(job: Job) -> str:
         "# Each rank that prints gets a file under output.JOBID/.",
         "export PLE_MPI_STD_EMPTYFILE=off",
     ]
+    if list(job.command[:2]) == ["pycoll", "run"]:
+        preamble += [
+            "# Each communicator that pycoll makes would take barrier gates, and never use them.",
+            "export OMPI_MCA_coll_tbi_use_on_comm_dup=0",
+        ]
     if ranks >= _STAGED_FROM_RANKS and (inputs := _inputs(job)):
         preamble += [
             "# Files that every rank reads must be staged, before anything opens them.",
