@@ -202,3 +202,10 @@ def test_predictions_follow_the_profile_and_the_group():
     assert predict_seconds("4x4", 16, 0) == 0
     with pytest.raises(ValueError, match="link_bytes_per_s is 0"):
         Profile(link_bytes_per_s=0)
+
+
+def test_a_ring_on_a_switch_is_called_a_ring(plan):
+    report = plan("switch", "1.6GiB", "--ranks", "8")
+
+    assert report["method"] == "ring"
+    assert "torus" not in report["alternatives"]

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pycoll._output import new_figure, save_figure
-from pycoll._tools.plan.planner import Call, Placement, Planner, method_name
+from pycoll._tools.plan.planner import Call, Placement, Planner
 from pycoll._tools.plan.report import grid_of, rings_of
 from pycoll._tools.plan.traffic import flows
 
@@ -160,5 +160,6 @@ def draw(planner: Planner, call: Call, schedule: Any, path: Path) -> None:
     for index, panel in enumerate(panels):
         _draw_panel(figure.add_subplot(rows, columns, index + 1), panel, _COLOURS[index], inches)
     name = Path(planner.placement.name).name.replace("$", r"\$")
-    figure.suptitle(f"{call.collective} by {method_name(schedule)} on {name}")
+    method = planner.placement.method_name(schedule)
+    figure.suptitle(f"{call.collective} by {method} on {name}")
     save_figure(figure, path)

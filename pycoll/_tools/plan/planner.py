@@ -110,6 +110,12 @@ class Placement:
         self.embedding = ffi.gc(embedding[0], lib.pycoll_embedding_free)
         self.nodes: int = self.embedding.nodes
 
+    def method_name(self, schedule: Any) -> str:
+        """For people. A switch has one axis, along which the torus's plan is the ring's."""
+        name = method_name(schedule)
+        on_switch = lib.pycoll_topology_is_switch(self.topology)
+        return "ring" if name == "torus" and on_switch else name
+
     @property
     def name(self) -> str:
         return str(ffi.string(lib.pycoll_topology_name(self.topology)).decode(errors="replace"))

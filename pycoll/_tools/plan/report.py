@@ -19,7 +19,6 @@ from pycoll._tools.plan.planner import (
     Planner,
     bytes_per_count,
     integers,
-    method_name,
 )
 from pycoll._tools.plan.traffic import flows, link_load
 
@@ -42,12 +41,6 @@ def rings_of(placement: Placement, grid: Any) -> Iterator[tuple[NDArray[np.intc]
     nodes = integers(grid.node_at, placement.nodes).reshape([a.length for a in axes], order="F")
     for index, axis in enumerate(axes):
         yield np.moveaxis(nodes, index, -1).reshape(-1, axis.length), bool(axis.closed)
-
-
-def _name_of(placement: Placement, schedule: Any) -> str:
-    """A switch has no axes, so there the planner's `torus` is one ring."""
-    name = method_name(schedule)
-    return "ring" if name == "torus" and placement.embedding.on_switch else name
 
 
 def _describe_rings(placement: Placement, schedule: Any) -> list[dict[str, Any]]:
@@ -110,7 +103,7 @@ def _alternatives(planner: Planner, call: Call, threads: int | None) -> dict[str
     for algorithm in ("ring", "torus", "auto"):
         other = dataclasses.replace(call, algorithm=algorithm)
         for schedule in alone.candidates(other):
-            name = _name_of(planner.placement, schedule)
+            name = planner.placement.method_name(schedule)
             if alone.sums_of(other) != planner.sums_of(call):
                 name += f" ({alone.sums_of(other)})"
             seconds = alone.seconds(other, schedule, threads)
@@ -182,7 +175,7 @@ def build(
         "algorithm": call.algorithm,
         "sums_asked": planner.sums,
         "sums": planner.sums_of(call),
-        "method": _name_of(placement, schedule),
+        "method": placement.method_name(schedule),
         "lanes": schedule.lanes,
         "strands": slots,
         "scratch_bytes": slots
