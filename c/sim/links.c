@@ -95,14 +95,17 @@ static void sent(void *context);
 static void send_first(queue *line) {
     const sim_transfer *transfer = line->first;
     const sim_rank *from = transfer->from, *to = transfer->to;
+    bool is_limited = !transfer->is_put || !sim_job.network->axes;
     line->flow = (sim_flow){.most_per_s = sim_job.costs.link_bytes_per_s,
                             .path = line->flow.path,
                             .done = sent,
                             .context = line};
     append(line, &from->domain->memory);
-    append(line, &adapter_of(from)->out);
+    if (is_limited)
+        append(line, &adapter_of(from)->out);
     append_links(line, from->node, to->node);
-    append(line, &adapter_of(to)->in);
+    if (is_limited)
+        append(line, &adapter_of(to)->in);
     if (transfer->to_interface != SIM_ANY_INTERFACE)
         append(line, &adapter_of(to)->interface_in[transfer->to_interface]);
     append(line, &to->domain->memory);

@@ -9,6 +9,7 @@ enum { SIM_ANY_INTERFACE = -1 };
 typedef struct sim_transfer {
     const sim_rank *from, *to;
     int from_interface, to_interface; /* both may be SIM_ANY_INTERFACE */
+    bool is_put;                      /* so MPI's `links_at_once` does not limit it */
     size_t bytes;
     double latency_s;            /* from the last byte's leaving to its arrival */
     sim_event arrival;           /* the caller fills in what to fire */

@@ -177,6 +177,7 @@ static pycoll_status send(pycoll_wire *wire, pycoll_address to, const void *data
                                   .to = target->rank,
                                   .from_interface = self->interface,
                                   .to_interface = self->interface,
+                                  .is_put = self->puts,
                                   .bytes = bytes}};
     draft.eager = is_put(&draft) ||
                   (bytes <= sim_job.costs.eager_bytes && to.channel < PYCOLL_FIRST_PAYLOAD_CHANNEL);

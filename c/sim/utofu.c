@@ -97,6 +97,7 @@ static int post(uintptr_t handle, uint64_t peer_id, const void *source, bool is_
                               .to = to->rank,
                               .from_interface = from->interface,
                               .to_interface = to->interface,
+                              .is_put = true,
                               .bytes = bytes,
                               .latency_s = sim_latency_s(from->rank->node, to->rank->node,
                                                          costs->put_latency_s - costs->put_s),

@@ -40,6 +40,15 @@ def test_the_tests_that_run_over_mpi_pass_too(file, cases):
     assert result.returncode == 0, result.output
 
 
+def test_random_programs_end_in_the_right_values_or_the_right_error(tofu):
+    command = [sys.executable, "-m", "random_programs", "1", "40"]
+
+    result = launch(3, command, env=tofu.variables(seed=1), timeout_s=LIMIT_S)
+
+    assert (result.returncode, tofu.breaches()) == (0, []), result.output
+    assert tofu.flows()
+
+
 def test_torus_loads_six_interfaces_equally_and_takes_one_hop(tofu):
     script = """
         import os, numpy as np, pycoll

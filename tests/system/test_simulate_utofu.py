@@ -1,0 +1,49 @@
+"""The real uTofu transport in the simulator, and its cost model."""
+
+import pytest
+
+from pycoll._tools.cost import Profile, predict_seconds
+from pycoll._tools.simulate import COLLECTIVES, Call, Simulation, simulate
+
+MIB = 1 << 20
+
+
+def seconds(folder, nbytes, transport="utofu", **figures):
+    profile = folder / "profile"
+    profile.write_text("version = 1\n" + "".join(f"{k} = {v}\n" for k, v in figures.items()))
+    call = Call(range(27), nbytes)
+    return simulate("3x3x3", [call], transport=transport, profile=profile, algorithm="torus")[0]
+
+
+@pytest.mark.parametrize("collective", COLLECTIVES)
+@pytest.mark.parametrize(("topology", "ranks"), [("3x4", 12), ("3", 6)])
+def test_results_are_right(collective, topology, ranks):
+    simulation = Simulation(topology, ranks=ranks, transport="utofu")
+    rounds = [[Call(range(ranks), size, collective)] for size in (4, 4036, MIB + 12)]
+
+    assert simulation.holds_data(rounds)
+    assert len(simulation.run(rounds)) == 3  # it raises if a result is wrong
+
+
+def test_every_call_pays_for_registration_on_six_interfaces(tmp_path):
+    extra_s = seconds(tmp_path, 16 * MIB, register_s=10e-6) - seconds(
+        tmp_path, 16 * MIB, register_s=0
+    )
+    assert 6 * 5e-6 < extra_s < 2 * 12 * 10e-6
+
+
+def test_a_registration_that_costs_more_than_copying_is_avoided(tmp_path):
+    assert seconds(tmp_path, MIB, register_s=1e-3) < 1e-3
+
+
+def test_the_links_that_mpi_drives_do_not_limit_puts(tmp_path):
+    assert seconds(tmp_path, MIB, links_at_once=1) == seconds(tmp_path, MIB)
+
+
+def test_a_short_call_beats_mpi_and_meets_the_model():
+    call = Call(range(64), 2048)
+    (over_utofu,), (over_mpi,) = (simulate("4x4x4", [call], transport=t) for t in ("utofu", "mpi"))
+    modelled_s = predict_seconds("4x4x4", None, 2048, profile=Profile().over("utofu"))
+
+    assert over_utofu < over_mpi
+    assert modelled_s == pytest.approx(over_utofu, rel=0.15)
