@@ -85,6 +85,16 @@ def test_the_placement_is_made_for_the_models_sizes(estimate):
     assert int(options["--gradient-bytes"]) == pytest.approx(124_439_808 * 4 / 6)
 
 
+def test_the_kind_of_sums_changes_the_times_and_reaches_the_job(estimate):
+    narrow, accurate, reproducible = (
+        json.loads(estimate("--strategies=zero1", "--sums", sums, "--json"))["rows"][0]
+        for sums in ("narrow", "accurate", "reproducible")
+    )
+
+    assert narrow["total_s"] < accurate["total_s"] < reproducible["total_s"]
+    assert "PYCOLL_SUMS=narrow" in narrow["job_arguments"]
+
+
 def test_deepspeed_gets_json_whose_batch_adds_up(estimate, tmp_path):
     estimate("--strategies=zero3", "--write", "run", "--", "-m", "my.training")
 

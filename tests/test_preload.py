@@ -412,6 +412,30 @@ def test_all_ranks_use_mpi_if_one_cannot_make_the_group(comm, MPI, monkeypatch, 
     assert capfd.readouterr().err.count("to MPI: PYCOLL_PROFILE") == (comm.rank == 1)
 
 
+@pytest.mark.unsanitized
+@pytest.mark.ranks(3, env={"LD_PRELOAD": library, "PYCOLL_SUMS": "reproducible"})
+def test_a_reproducible_sum_is_carried_at_any_size_or_is_an_error(comm, MPI, monkeypatch, capfd):
+    terms = np.array([2**24, 1, -(2**24)], "f4")  # MPI's own sum is 0 in some orders
+    mine, part, at_root = np.roll(terms, comm.rank), np.empty(1, "f4"), np.ones(3, "f4")
+    comm.Reduce_scatter_block(mine, part)
+    comm.Reduce(mine, at_root)
+    comm.Allreduce(MPI.IN_PLACE, mine)
+    assert [*part, *at_root, *mine] == [1] * 7
+
+    for variable, value, cause in [
+        ("PYCOLL_SUMS", "narrow", "ranks disagree on PYCOLL_SUMS"),
+        ("PYCOLL_SUMS", "reproducable", "PYCOLL_SUMS is"),
+        ("PYCOLL_PROFILE", "no-such-profile", "cannot be reproducible"),
+    ]:
+        duplicate = comm.Dup()
+        with monkeypatch.context() as patch, pytest.raises(MPI.Exception):
+            if comm.rank == 1:
+                patch.setenv(variable, value)
+            duplicate.Allreduce(MPI.IN_PLACE, mine)
+        assert cause in capfd.readouterr().err
+        duplicate.Free()
+
+
 @preloaded
 def test_messages_progress_while_a_rank_waits_in_a_collective(carries, topology, MPI):
     # A message with gaps cannot be read from afar: its sender has to take part.

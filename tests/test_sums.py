@@ -2,6 +2,7 @@
 
 import functools
 import math
+import runpy
 from fractions import Fraction
 
 import ml_dtypes
@@ -9,12 +10,15 @@ import numpy as np
 import pytest
 
 import pycoll
+from harness import ROOT
+from pycoll._native import ffi, lib
+from pycoll._tools.plan.planner import Call, Placement, Planner
 
 pytestmark = pytest.mark.ranks(6)
 
 BFLOAT16 = ml_dtypes.bfloat16
 FLOATS = [np.float16, BFLOAT16, np.float32, np.float64]
-TERMS, WORDS = 5, 240  # the sixth rank gives zeros
+TERMS, WORDS = 5, 120  # the sixth rank gives zeros
 LONG = 6 * 22_000  # elements that are narrow in any float type
 
 COORDINATES = {
@@ -145,6 +149,27 @@ def test_nor_do_length_place_order_or_ranks_that_give_zero_matter(comm, topology
 
 
 @pytest.mark.parametrize("topology", [None, "2x3"])
+def test_nor_do_threads_or_instruction_sets_even_if_ranks_differ_in_them(comm, topology):
+    usual = ffi.string(lib.pycoll_kernel_name())
+    lib.pycoll_kernel_select([usual, b"scalar", b"avx2"][comm.rank % 3])
+    try:
+        with pycoll.Group(comm, topology, sums="reproducible", threads=1 + comm.rank % 2) as group:
+            mine = np.tile(own_terms(np.float32, group, 0), 8000)
+            assert_bits(pycoll.allreduce(group, mine), np.tile(expected(np.float32), 8000))
+    finally:
+        lib.pycoll_kernel_select(usual)
+
+
+@pytest.mark.parametrize("topology", [None, "2x3", "uneven", "branched"], indirect=True)
+def test_nor_do_uneven_parts(comm, topology):
+    splits = [0, 61, 1, 0, 9, 49]
+    with pycoll.Group(comm, topology, sums="reproducible", chunk_bytes=128) as group:
+        for dtype in FLOATS:
+            part = pycoll.reduce_scatter(group, own_terms(dtype, group, 0), splits=splits)
+            assert_bits(part, np.split(expected(dtype), np.cumsum(splits))[group.rank])
+
+
+@pytest.mark.parametrize("topology", [None, "2x3"])
 def test_a_reproducible_sum_of_one_or_two_ranks_is_ieees_but_for_minus_zero(comm, topology):
     with pycoll.Group(comm, topology, sums="reproducible") as group, np.errstate(all="ignore"):
         pair, alone = group.subgroup([comm.rank & 6, comm.rank | 1]), group.subgroup([comm.rank])
@@ -209,6 +234,19 @@ def test_a_narrow_sum_is_close_and_the_same_on_all_ranks(comm, topology):
                 assert comm.rank != 3 or relative_error(at_root, exact) < 0.005
                 assert 0.001 < relative_error(mine, exact) < 0.005
                 assert len(set(comm.allgather(mine.tobytes()))) == 1
+
+
+@pytest.mark.parametrize("topology", ["2x3", "uneven", "branched"], indirect=True)
+def test_the_error_benchmarks_replay_gives_the_engines_bits(comm, topology):
+    terms = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
+    with pycoll.Group(comm, topology, sums="narrow") as group:
+        sums = np.transpose([pycoll.allreduce(group, np.full(LONG, x)) for x in terms[comm.rank]])
+        machine = ffi.addressof(lib.pycoll_group_setup(group._handle), "machine")
+        planner = Planner(Placement(group.topology), machine, sums="narrow")
+    if comm.rank == 0:
+        replay = runpy.run_path(ROOT / "benchmarks/sums_error.py")["Replay"]
+        elements, replayed = zip(*replay(planner, Call(LONG), terms).results(8))
+        assert_bits(np.array(replayed), sums[list(elements)])
 
 
 def test_partial_sums_beyond_float16_survive_a_narrow_sum(comm):

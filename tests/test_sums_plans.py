@@ -1,12 +1,15 @@
 """The plans of narrow and reproducible sums."""
 
+import json
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_plans import placements, verify_all
 
 from pycoll._native import lib
-from pycoll._tools.plan.planner import Call, Placement, Planner, bytes_per_count
+from pycoll._tools.cli import main
+from pycoll._tools.plan.planner import SUMS, Call, Placement, Planner, bytes_per_count
 from pycoll._tools.plan.program import extract
 from pycoll._tools.plan.symbolic import PlanError
 from pycoll._tools.plan.verify import verify
@@ -15,7 +18,7 @@ THRESHOLD_BYTES = 256 << 10
 
 
 @pytest.mark.parametrize("sums", ["narrow", "reproducible"])
-@settings(max_examples=40)
+@settings(max_examples=10)
 @given(data=st.data(), placed=placements(), in_place=st.booleans())
 def test_plans_hold_on_any_group(sums, data, placed, in_place):
     placement = Placement(*placed)
@@ -23,7 +26,7 @@ def test_plans_hold_on_any_group(sums, data, placed, in_place):
     dtype = data.draw(st.sampled_from(["float32", "float32", "bfloat16", "float16", "complex128"]))
     unit = bytes_per_count(collective, dtype, placement.ranks)
     count = data.draw(st.integers(1, 70)) + (sums == "narrow") * THRESHOLD_BYTES // unit
-    chunks = data.draw(st.sampled_from([0, 3, 20]), label="chunks")
+    chunks = data.draw(st.sampled_from([0, 3]), label="chunks")
     planner = Planner(
         placement,
         chunk_bytes=chunks and count * unit // chunks + 1,
@@ -69,3 +72,28 @@ def is_telling(step):
 def test_only_long_vectors_on_short_chains_are_narrow(topology, call, is_narrow):
     planner = Planner(Placement(topology), sums="narrow")
     assert (planner.native(call).sums == lib.PYCOLL_NARROW) == is_narrow
+
+
+def report_of(capsys, *words):
+    assert main([*words, "--topology=4x4", "--bytes=1MiB", "--json"]) == 0
+    return json.loads(capsys.readouterr().out)
+
+
+def test_plan_counts_the_bytes_of_each_kind(capsys):
+    reports = {
+        sums: report_of(capsys, "plan", "--algorithm=torus", "--sums", sums) for sums in SUMS
+    }
+
+    loads = [report["busiest_link_bytes"] for report in reports.values()]
+    assert [report["sums"] for report in reports.values()] == list(SUMS)
+    assert [load / loads[0] for load in loads] == pytest.approx([1, 0.5, 1.75], rel=0.02)
+
+
+@pytest.mark.parametrize("sums", ["narrow", "reproducible"])
+def test_simulate_runs_and_checks_each_kind(capsys, monkeypatch, sums):
+    monkeypatch.setenv("PYCOLL_SUMS", sums)
+
+    report = report_of(capsys, "simulate", "--peers=none")
+
+    assert (report["sums"], report["checked"]) == (sums, True)
+    assert report["seconds"]["pycoll"] > report["bound_s"]

@@ -17,16 +17,8 @@ enum { MOST_DEFAULT_THREADS = 4 }; /* which keep up with six links */
 
 /* ---- Settings that are given as text ---- */
 
-/* Whether `text` is `word`, in any case and with any blanks around it. */
-static bool is_word(const char *text, const char *word) {
-    static const char blanks[] = " \t\r\n";
-    size_t length = strlen(word);
-    text += strspn(text, blanks);
-    return strncasecmp(text, word, length) == 0 && !text[length + strspn(text + length, blanks)];
-}
-
 static bool read_timeout(const char *text, pycoll_settings *settings) {
-    double seconds = is_word(text, "inf") || is_word(text, "infinity")
+    double seconds = pycoll_is_word(text, "inf") || pycoll_is_word(text, "infinity")
                          ? INFINITY
                          : pycoll_read_seconds(text, strlen(text));
     if (seconds > 0)
@@ -36,7 +28,7 @@ static bool read_timeout(const char *text, pycoll_settings *settings) {
 
 static bool read_algorithm(const char *text, pycoll_settings *settings) {
     for (pycoll_algorithm each = PYCOLL_AUTO; each <= PYCOLL_MPI; each++) {
-        if (is_word(text, pycoll_algorithm_name(each))) {
+        if (pycoll_is_word(text, pycoll_algorithm_name(each))) {
             settings->algorithm = each;
             return true;
         }
@@ -46,7 +38,7 @@ static bool read_algorithm(const char *text, pycoll_settings *settings) {
 
 static bool read_sums(const char *text, pycoll_settings *settings) {
     for (pycoll_sums each = PYCOLL_ACCURATE; each <= PYCOLL_REPRODUCIBLE; each++) {
-        if (is_word(text, pycoll_sums_name(each))) {
+        if (pycoll_is_word(text, pycoll_sums_name(each))) {
             settings->sums = each;
             return true;
         }
@@ -58,14 +50,14 @@ static bool read_threads(const char *text, pycoll_settings *settings) {
     char *end;
     long threads = strtol(text, &end, 10);
     settings->threads = threads > 0 && threads <= PYCOLL_MOST_THREADS ? (int)threads : 0;
-    return settings->threads > 0 ? is_word(end, "") : is_word(text, "auto");
+    return settings->threads > 0 ? pycoll_is_word(end, "") : pycoll_is_word(text, "auto");
 }
 
 static const char *const transports[] = {"auto", "mpi", "utofu"};
 
 static bool read_transport(const char *text, pycoll_settings *settings) {
     for (pycoll_transport_setting each = PYCOLL_OVER_EITHER; each <= PYCOLL_OVER_UTOFU; each++) {
-        if (is_word(text, transports[each])) {
+        if (pycoll_is_word(text, transports[each])) {
             settings->transport = each;
             return true;
         }

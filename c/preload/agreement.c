@@ -54,9 +54,33 @@ pycoll_status pycoll_preload_agree(MPI_Comm comm, int64_t *words, int count, MPI
     return PYCOLL_OK;
 }
 
+/* PYCOLL_KINDS_OF_SUM if the text names none. */
+static int read_sums(const char *text) {
+    int sums = PYCOLL_ACCURATE;
+    while (text && sums < PYCOLL_KINDS_OF_SUM && !pycoll_is_word(text, pycoll_sums_name(sums)))
+        sums++;
+    return sums;
+}
+
+/* MPI's own sums are no stand-in for those that the user has asked for, so a doubt is an error. */
+static pycoll_status check_sums(const char *text, int least, int most) {
+    if (read_sums(text) == PYCOLL_KINDS_OF_SUM)
+        return pycoll_fail(PYCOLL_ERR_ARGUMENT,
+                           "PYCOLL_SUMS is '%s'. Use accurate, narrow or reproducible.", text);
+    if (most == PYCOLL_KINDS_OF_SUM)
+        return pycoll_fail(PYCOLL_ERR_PEER, "PYCOLL_SUMS is wrong on another rank, which says so.");
+    if (least != most)
+        return pycoll_fail(PYCOLL_ERR_MISMATCH,
+                           "ranks disagree on PYCOLL_SUMS: it is %s on some and %s on others. Give "
+                           "every rank the same variables.",
+                           pycoll_sums_name(least), pycoll_sums_name(most));
+    return PYCOLL_OK;
+}
+
 /* A variable may not reach every rank, and ranks that decided differently would hang. */
 pycoll_status pycoll_preload_agree_on_policy(MPI_Comm comm, pycoll_policy *policy) {
-    enum { MIN_BYTES, UNREADABLE_ON, WORDS };
+    enum { MIN_BYTES, UNREADABLE_ON, SUMS, NEGATED_SUMS, WORDS };
+    const char *sums = pycoll_preload_variable("PYCOLL_SUMS");
     const char *text = pycoll_preload_variable("PYCOLL_PRELOAD_MIN_BYTES");
     double min_bytes = text ? pycoll_read_bytes(text, strlen(text)) : DEFAULT_MIN_BYTES;
     bool readable = min_bytes >= 0;
@@ -64,7 +88,9 @@ pycoll_status pycoll_preload_agree_on_policy(MPI_Comm comm, pycoll_policy *polic
     PMPI_Comm_rank(comm, &rank);
 
     int64_t most[WORDS] = {[MIN_BYTES] = readable ? (int64_t)min_bytes : 0,
-                           [UNREADABLE_ON] = readable ? -1 : rank};
+                           [UNREADABLE_ON] = readable ? -1 : rank,
+                           [SUMS] = read_sums(sums),
+                           [NEGATED_SUMS] = -read_sums(sums)};
     pycoll_status status = pycoll_preload_agree(comm, most, WORDS, MPI_MAX);
     if (status != PYCOLL_OK)
         return status;
@@ -76,6 +102,8 @@ pycoll_status pycoll_preload_agree_on_policy(MPI_Comm comm, pycoll_policy *polic
         return pycoll_fail(PYCOLL_ERR_PEER,
                            "PYCOLL_PRELOAD_MIN_BYTES is not a size on rank %d, which says so.",
                            (int)most[UNREADABLE_ON]);
-    *policy = (pycoll_policy){.min_bytes = (uint64_t)most[MIN_BYTES]};
-    return PYCOLL_OK;
+    status = check_sums(sums, (int)-most[NEGATED_SUMS], (int)most[SUMS]);
+    if (status == PYCOLL_OK)
+        *policy = (pycoll_policy){(uint64_t)most[MIN_BYTES], (pycoll_sums)most[SUMS]};
+    return status;
 }

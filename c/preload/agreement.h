@@ -3,7 +3,7 @@
 #ifndef PYCOLL_PRELOAD_AGREEMENT_H
 #define PYCOLL_PRELOAD_AGREEMENT_H
 
-#include "pycoll.h"
+#include "kernels/kernels.h"
 
 #include <mpi.h>
 #include <stdint.h>
@@ -11,6 +11,7 @@
 /* Which calls pycoll carries. */
 typedef struct {
     uint64_t min_bytes;
+    pycoll_sums sums;
 } pycoll_policy;
 
 /* Reduce `words` over `comm`, in place, within PYCOLL_TIMEOUT if that is set. */

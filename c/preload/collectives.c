@@ -101,8 +101,11 @@ static pycoll_status describe_parts(job *work, pycoll_mpi_message message, pycol
 
 static bool is_reduction(job *work, pycoll_mpi_message recv, MPI_Op op, MPI_Comm comm) {
     pycoll_call *call = &work->arguments.call;
-    return pycoll_preload_caller(comm, &work->caller) &&
-           pycoll_reduction_from_mpi(recv.type, op, &call->dtype, &call->op);
+    if (!pycoll_preload_caller(comm, &work->caller) ||
+        !pycoll_reduction_from_mpi(recv.type, op, &call->dtype, &call->op))
+        return false;
+    work->caller.order_matters = !pycoll_op_is_associative(call->dtype, call->op);
+    return true;
 }
 
 static bool can_receive(const void *send, const void *recv) {
@@ -112,7 +115,7 @@ static bool can_receive(const void *send, const void *recv) {
 static int reduce_whole(job *work, const void *send, pycoll_mpi_message recv, bool receives) {
     pycoll_call *call = &work->arguments.call;
     call->count = (size_t)recv.count;
-    if (recv.count < 0 || pycoll_preload_is_short(pycoll_call_bytes(call)) ||
+    if (recv.count < 0 || pycoll_preload_is_short(&work->caller, pycoll_call_bytes(call)) ||
         !(receives ? can_receive(send, recv.buffer) : send && send != MPI_IN_PLACE))
         return PYCOLL_NOT_OURS;
     int code = pycoll_preload_group(&work->caller, pycoll_call_bytes(call));
@@ -143,7 +146,7 @@ int pycoll_preload_reduce_scatter(const void *send, pycoll_mpi_message recv, pyc
     survey found;
     if (!is_reduction(&work, recv, op, comm) ||
         !survey_parts(&work.caller, recv, parts, pycoll_type_bytes(recv.type), &found) ||
-        pycoll_preload_is_short(found.total_bytes))
+        pycoll_preload_is_short(&work.caller, found.total_bytes))
         return PYCOLL_NOT_OURS;
     bool in_place = send == MPI_IN_PLACE;
     if (in_place || found.own_bytes > 0 ? !can_receive(send, recv.buffer) : !send)
@@ -173,7 +176,8 @@ int pycoll_preload_broadcast(pycoll_mpi_message message, int root, MPI_Comm comm
         return PYCOLL_NOT_OURS;
     MPI_Count packed_bytes = pycoll_packed_bytes(message.count, pycoll_type_bytes(message.type));
     size_t bytes = work.arguments.call.count = (size_t)packed_bytes;
-    if (packed_bytes < 0 || pycoll_preload_is_short(bytes) || !pycoll_message_is_valid(message))
+    if (packed_bytes < 0 || pycoll_preload_is_short(&work.caller, bytes) ||
+        !pycoll_message_is_valid(message))
         return PYCOLL_NOT_OURS;
     int code = pycoll_preload_group(&work.caller, bytes);
     if (code != MPI_SUCCESS)
@@ -267,7 +271,7 @@ int pycoll_preload_allgather(pycoll_mpi_message send, pycoll_mpi_message recv,
     survey found;
     if (!pycoll_preload_caller(comm, &work.caller) ||
         !survey_parts(&work.caller, recv, parts, pycoll_type_bytes(recv.type), &found) ||
-        pycoll_preload_is_short(found.total_bytes) ||
+        pycoll_preload_is_short(&work.caller, found.total_bytes) ||
         pycoll_packed_bytes(found.largest_count, (MPI_Count)found.element_bytes) < 0 ||
         !pycoll_message_is_valid((pycoll_mpi_message){recv.buffer, found.largest_count, recv.type}))
         return PYCOLL_NOT_OURS;

@@ -94,8 +94,16 @@ bool pycoll_preload_caller(MPI_Comm comm, pycoll_caller *caller) {
     return caller->size > 1;
 }
 
-bool pycoll_preload_is_short(size_t bytes) {
-    return bytes == 0 || bytes < pycoll_preload_world()->policy.min_bytes;
+static bool must_carry(const pycoll_caller *caller, const pycoll_policy *policy) {
+    return caller->order_matters && policy->sums == PYCOLL_REPRODUCIBLE;
+}
+
+static bool is_short(const pycoll_caller *caller, size_t bytes, const pycoll_policy *policy) {
+    return bytes < policy->min_bytes && !must_carry(caller, policy);
+}
+
+bool pycoll_preload_is_short(const pycoll_caller *caller, size_t bytes) {
+    return bytes == 0 || is_short(caller, bytes, &pycoll_preload_world()->policy);
 }
 
 static pycoll_status build_group(MPI_Comm comm, pycoll_wire *wire, pycoll_group **group) {
@@ -144,10 +152,20 @@ static pycoll_status negotiate(const pycoll_caller *caller, size_t bytes, record
         status = pycoll_preload_agree_on_policy(caller->comm, &kept->policy);
         kept->agreed = status == PYCOLL_OK;
     }
-    if (!kept->left_to_mpi && kept->agreed && bytes >= kept->policy.min_bytes)
+    if (!kept->left_to_mpi && kept->agreed && !is_short(caller, bytes, &kept->policy))
         status = make_group(caller, members, kept);
     free(members);
     return status;
+}
+
+static int leave_to_mpi(const pycoll_caller *caller, const record *kept) {
+    if (!must_carry(caller, kept->agreed ? &kept->policy : &pycoll_preload_world()->policy))
+        return PYCOLL_NOT_OURS;
+    pycoll_set_error(
+        "a sum cannot be reproducible on a communicator that %s, or unset PYCOLL_SUMS.",
+        kept->left_to_mpi ? "joins separate launches, or whose group has failed. See to that"
+                          : "finds all of a rank's groups in use. Free other communicators");
+    return pycoll_preload_result(caller, PYCOLL_ERR_ARGUMENT);
 }
 
 int pycoll_preload_group(pycoll_caller *caller, size_t bytes) {
@@ -156,20 +174,21 @@ int pycoll_preload_group(pycoll_caller *caller, size_t bytes) {
         kept = attach(caller->comm, (record){0});
     if (!kept)
         return pycoll_preload_result(caller, pycoll_out_of_memory("a communicator's attribute"));
-    if (kept->left_to_mpi || bytes < kept->policy.min_bytes)
-        return PYCOLL_NOT_OURS;
+    if (kept->left_to_mpi || is_short(caller, bytes, &kept->policy))
+        return leave_to_mpi(caller, kept);
 
     /* While all contexts are taken, only the calls numbered 1, 2, 4, 8 and so on ask again. */
     if (!kept->group) {
         kept->wanted++;
-        if (!kept->agreed || (kept->wanted & (kept->wanted - 1)) == 0) {
+        if (!kept->agreed || must_carry(caller, &kept->policy) ||
+            (kept->wanted & (kept->wanted - 1)) == 0) {
             pycoll_status status = negotiate(caller, bytes, kept);
             if (status != PYCOLL_OK)
                 return pycoll_preload_result(caller, status);
         }
     }
     caller->group = kept->group;
-    return kept->group ? MPI_SUCCESS : PYCOLL_NOT_OURS;
+    return kept->group ? MPI_SUCCESS : leave_to_mpi(caller, kept);
 }
 
 int pycoll_preload_result(const pycoll_caller *caller, pycoll_status status) {

@@ -12,14 +12,16 @@ enum { PYCOLL_NOT_OURS = -1 }; /* the call goes to MPI, none of whose error code
 typedef struct {
     MPI_Comm comm;
     int rank, size;
+    bool order_matters; /* to the call's result, as in a sum of floats */
     pycoll_group *group;
 } pycoll_caller;
 
-/* Fill in all but the group. False if calls on `comm` are MPI's business, whatever they are. */
+/* Fill in the first three fields. False if calls on `comm` are MPI's business, whatever they are.
+ */
 bool pycoll_preload_caller(MPI_Comm comm, pycoll_caller *caller);
 
 /* Whether a call on `bytes` in all is too short on any communicator. Local, and quick. */
-bool pycoll_preload_is_short(size_t bytes);
+bool pycoll_preload_is_short(const pycoll_caller *caller, size_t bytes);
 
 /* Find the group for a call on `bytes` in all. Returns MPI_SUCCESS, PYCOLL_NOT_OURS, or an error
  * that has been raised. Collective. */

@@ -125,3 +125,9 @@ double pycoll_read_seconds(const char *text, size_t length) {
     } while (*rest);
     return isinf(seconds) ? NAN : seconds;
 }
+
+bool pycoll_is_word(const char *text, const char *word) {
+    size_t length = strlen(word);
+    text += strspn(text, BLANKS);
+    return strncasecmp(text, word, length) == 0 && !text[length + strspn(text + length, BLANKS)];
+}

@@ -19,6 +19,7 @@ from pycoll._tools.cli._common import (
     print_json,
 )
 from pycoll._tools.cli._folder import write_folder
+from pycoll._tools.cli.settings import add_settings, read_settings
 from pycoll._tools.estimate import plot, report
 from pycoll._tools.estimate.launch import Launch
 from pycoll._tools.estimate.layout import STRATEGIES
@@ -53,6 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--write", type=Path, metavar="FOLDER", help="write that row's job and all its files")
     parser.epilog = "Words after -- are your training script and its arguments, for the job."
     parser.set_defaults(program=[])
+    add_settings(parser, "estimate")
     add_json_argument(parser)
     add_plot_argument(parser, "the time-cost frontier", "frontier.png")
 
@@ -103,6 +105,7 @@ def _estimate(args: argparse.Namespace) -> int:
         rank_by=args.rank_by,
         deadline_s=args.deadline,
         budget=args.budget,
+        sums=read_settings(args, "estimate")["sums"] or "accurate",
     )
     ranking = rank(request, machines)
     if 0 < len(ranking.rows) < args.row:

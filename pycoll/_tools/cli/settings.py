@@ -12,7 +12,7 @@ from pycoll._tools.cli._common import one_of, positive_int, timeout, whole_numbe
 from pycoll._tools.plan.planner import ALGORITHMS, SUMS
 
 # These make no group, which would read the variables for them.
-_WITHOUT_MPI = ("plan", "simulate")
+_WITHOUT_MPI = ("plan", "simulate", "estimate")
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,14 @@ SETTINGS = (
         "30min",
         commands=("run", "bench"),
     ),
-    Setting("sums", "KIND", one_of(SUMS), f"how floats are added: {', '.join(SUMS)}", "accurate"),
+    Setting(
+        "sums",
+        "KIND",
+        one_of(SUMS),
+        f"how floats are added: {', '.join(SUMS)}",
+        "accurate",
+        commands=("run", "bench", "plan", "simulate", "estimate"),
+    ),
     Setting(
         "aggregators",
         "N",
@@ -106,7 +113,7 @@ def read_settings(args: argparse.Namespace, command: str) -> dict[str, Any]:
             except argparse.ArgumentTypeError as error:
                 raise ValueError(f"{setting.variable}: {error}") from None
         values[setting.name] = value
-    if command in _WITHOUT_MPI:
+    if command in ("plan", "simulate"):
         _complete_for_planning(values)
     return values
 

@@ -112,6 +112,8 @@ class Launch:
                 "--env": self._profile and f"PYCOLL_PROFILE={self._profile}",
             }
         )
+        if self.request.sums != "accurate":
+            words += ["--env", f"PYCOLL_SUMS={self.request.sums}"]
         if allocation.sides and not is_shaped:
             topology = allocation.topology
             if self.is_placed:

@@ -33,6 +33,7 @@ class Links:
     sharers: int  # groups that use each node's links at the same time
     box: tuple[tuple[int, bool], ...]  # its nodes' sides and whether they wrap; empty on a switch
     profile: Profile | None
+    sums: str = "accurate"
 
     @property
     def crosses_nodes(self) -> bool:
@@ -82,7 +83,9 @@ def allocate(network: str, nodes: int) -> Allocation | None:
     return Allocation(nodes, charged, sides, text)
 
 
-def find_groups(machine: Machine, allocation: Allocation, layout: Layout) -> Groups:
+def find_groups(
+    machine: Machine, allocation: Allocation, layout: Layout, sums: str = "accurate"
+) -> Groups:
     """Tensor groups fill a node first, then data groups, as in Megatron's order of ranks.
 
     Across nodes each group is a box of its own, so no two share a link.
@@ -96,11 +99,11 @@ def find_groups(machine: Machine, allocation: Allocation, layout: Layout) -> Gro
         box = _carve(free, ranks // local)
         wraps = [a == b and machine.network != "mesh" for a, b in zip(box, allocation.sides)]
         sides = tuple(sorted((side, wrap) for side, wrap in zip(box, wraps) if side > 1))
-        links.append(Links(ranks, local, per_node // local, sides, machine.profile))
+        links.append(Links(ranks, local, per_node // local, sides, machine.profile, sums))
     if allocation.nodes == 1:
-        stages = Links(2, 2, 1, (), machine.profile)
+        stages = Links(2, 2, 1, (), machine.profile, sums)
     else:
-        stages = Links(2, 1, per_node // room, (), machine.profile)
+        stages = Links(2, 1, per_node // room, (), machine.profile, sums)
     return Groups(links[0], links[1], stages)
 
 
@@ -127,7 +130,13 @@ def _seconds(links: Links, collective: str, nbytes: int, dtype: str) -> float:
         unit = 4 * ranks  # whole elements for each rank
         nbytes = -(-nbytes // unit) * unit
         return predict_seconds(
-            topology, ranks, nbytes, collective=collective, dtype=dtype, profile=links.profile
+            topology,
+            ranks,
+            nbytes,
+            collective=collective,
+            dtype=dtype,
+            profile=links.profile,
+            sums=links.sums,
         )
 
     seconds = predict("1", links.local_ranks, nbytes) if links.local_ranks > 1 else 0.0

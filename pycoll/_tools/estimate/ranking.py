@@ -38,6 +38,7 @@ class Request:
     rank_by: str = "time"
     deadline_s: float = math.inf
     budget: float = math.inf
+    sums: str = "accurate"
 
     @property
     def steps(self) -> int:
@@ -190,7 +191,7 @@ def _best_variant(
     sizes = [size for size in request.micro_batches if sequences % size == 0]
     if not sizes:
         return SetAside(machine, split, "no micro-batch size divides its share of the batch")
-    groups = find_groups(machine, allocation, split)
+    groups = find_groups(machine, allocation, split, request.sums)
     best: tuple[StepTime, Layout, Work] | None = None
     least_bytes = math.inf
     for size in sizes:

@@ -95,6 +95,8 @@ def as_text(
     lines = [
         f"{name} in {model.dtype}; {request.steps:,} steps of "
         f"{request.global_batch:,} x {model.sequence:,} tokens"
+        + f"; {request.sums} sums"
+        * (request.sums != "accurate")
     ]
     if isinstance(model, Transformer) and model.ignored_fields:
         lines += [_wrap(f"Not honoured in the config: {', '.join(model.ignored_fields)}.")]
@@ -276,6 +278,7 @@ def as_json(
         "parameters": model.parameters if isinstance(model, Transformer) else None,
         "ignored_fields": model.ignored_fields if isinstance(model, Transformer) else (),
         "steps": request.steps,
+        "sums": request.sums,
         "ranked_by": request.rank_by,
         "machines": {
             machine.name: "; ".join(f"{what}: {how}" for what, how in sources(machine).items())
