@@ -3,6 +3,7 @@
 #include "transport/mpi/open.h"
 
 #include "support/hash.h"
+#include "support/list.h"
 #include "support/report.h"
 #include "transport/mpi/lobby.h"
 
@@ -16,6 +17,8 @@ typedef struct {
     pycoll_handle comm;
     pycoll_handle duplicate; /* where MPI writes the new communicator */
     pycoll_lobby lobby;
+    bool awaits_turn; /* to start duplicating */
+    pycoll_link link; /* in `duplicating`, until that is over */
 
     /* Apart, so that any number of pending sends and receives does not slow the collectives. */
     pycoll_request_set steps, messages;
@@ -25,6 +28,10 @@ typedef struct {
     int first_tag;
     int members[];
 } mpi_wire;
+
+/* The wires whose MPI_Comm_idup is not over, oldest first. It outlives a try to make a group that has
+ * timed out. Open MPI mixes up two at once on one communicator, so there they take turns. */
+static pycoll_link duplicating = {&duplicating, &duplicating};
 
 static int mpi_rank(const mpi_wire *self, int peer) {
     if (peer == PYCOLL_ANY_PEER)
@@ -81,10 +88,37 @@ static void adopt_duplicate(mpi_wire *self) {
     pycoll_mpi->return_errors(self->comm);
 }
 
+static mpi_wire *first_to_duplicate(pycoll_handle comm) {
+    for (pycoll_link *link = duplicating.next; link != &duplicating; link = link->next)
+        if (PYCOLL_ITEM(link, mpi_wire, link)->lobby.comm == comm)
+            return PYCOLL_ITEM(link, mpi_wire, link);
+    return NULL;
+}
+
+static pycoll_status start_duplicating(mpi_wire *self) {
+    pycoll_handle handle;
+    int code = pycoll_mpi->idup(self->lobby.comm, &self->duplicate, &handle);
+    self->awaits_turn = false;
+    self->base.opening.pending = 0;
+    if (!handle)
+        pycoll_link_remove(&self->link);
+    if (!handle && code == 0)
+        adopt_duplicate(self);
+    return pycoll_requests_add(&self->steps, code, &handle,
+                               (pycoll_request_owner){.ticket = &self->base.opening});
+}
+
 static pycoll_status progress(pycoll_wire *wire, bool *moved) {
     mpi_wire *self = (mpi_wire *)wire;
+    /* Only a try that is still going on knows that the communicator has not been freed. */
+    mpi_wire *first =
+        self->awaits_turn && !wire->established ? first_to_duplicate(self->lobby.comm) : NULL;
+    if (first && first->awaits_turn)
+        return start_duplicating(first);
     bool was_opening = wire->opening.pending > 0;
     pycoll_status status = pycoll_requests_poll(&self->steps, moved);
+    if (was_opening && wire->opening.pending == 0)
+        pycoll_link_remove(&self->link);
     if (was_opening && status != PYCOLL_OK)
         wire->established = true; /* it fails on all ranks, so nobody needs telling */
     else if (was_opening && wire->opening.pending == 0)
@@ -159,14 +193,16 @@ pycoll_status pycoll_mpi_open(const void *comm, pycoll_wire **wire) {
     if (status != PYCOLL_OK)
         return status;
     mpi_wire *self = (mpi_wire *)*wire;
-    pycoll_handle handle;
-    int code = pycoll_mpi->idup(self->lobby.comm, &self->duplicate, &handle);
-    status = pycoll_requests_add(&self->steps, code, &handle,
-                                 (pycoll_request_owner){.ticket = &self->base.opening});
-    if (code != 0)
+    /* Any that come before a first try are of a freed communicator with the same handle. */
+    for (mpi_wire *old; self->lobby.attempt == 0 && (old = first_to_duplicate(self->lobby.comm));)
+        pycoll_link_remove(&old->link);
+    bool is_like_mpich = pycoll_abi.handle_bytes == sizeof(int);
+    self->awaits_turn = !is_like_mpich && first_to_duplicate(self->lobby.comm);
+    self->base.opening.pending = self->awaits_turn;
+    pycoll_link_append(&duplicating, &self->link);
+    status = self->awaits_turn ? PYCOLL_OK : start_duplicating(self);
+    if (status != PYCOLL_OK && self->base.opening.pending == 0)
         close_wire(*wire);
-    else if (!handle)
-        adopt_duplicate(self);
     return status;
 }
 
