@@ -1,7 +1,7 @@
 """Check the engine's speed on simulated networks against the link bound and the peers.
 
-Every figure is simulated or modelled; none is a result from Fugaku. All parts together take about
-ten minutes of one core.
+Every figure is simulated or modelled; none is a result from Fugaku. The output is the Markdown of
+docs/performance.md. link_limit.py has the large jobs, and the targets against Bine.
 """
 
 from __future__ import annotations
@@ -11,13 +11,16 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from pycoll._output import format_bytes, format_seconds, format_table, new_figure, save_figure
+from link_limit import show
+
+from pycoll._output import format_bytes, format_seconds, new_figure, save_figure
 from pycoll._tools.cli import _common
 from pycoll._tools.cost import Profile, predict_seconds
 from pycoll._tools.simulate import PEERS, Call, Simulation
 
 MIB = 1 << 20
 SWEEP = sorted({8 * 8**step for step in range(8)} | {MIB, 8 * MIB, 64 * MIB})
+MPI_PEERS = [name for name in PEERS["allreduce"] if name != "bine"]
 
 # Topology, collective, sizes and the least share of the link bound.
 BOUNDS = [
@@ -67,10 +70,6 @@ class Case(Simulation):
         return [seconds for (seconds,) in self.run([[call] for call in calls], contender)]
 
 
-def show(title: str, header: Sequence[str], rows: Sequence[Sequence[object]], left: int) -> None:
-    print(f"{title}\n{format_table(header, rows, left=left)}\n", flush=True)
-
-
 def bounds(report: Report) -> None:
     rows = []
     for name, collective, sizes, target in BOUNDS:
@@ -81,19 +80,8 @@ def bounds(report: Report) -> None:
             report.expect(share >= target, f"{collective} on {name}, links alone")
             cells = [format_bytes(call.bytes), format_seconds(seconds), f"{share:.1%}"]
             error = report.model_error(case, call, seconds)
-            rows.append([name, collective, *cells, f"{target:.0%}", error])
-    header = ["topology", "collective", "size", "time", "of the bound", "target", "model"]
-    show("The links alone", header, rows, left=2)
-
-
-def large(report: Report) -> None:
-    case = Case("8x8x8")
-    (call,) = case.calls([512 * MIB])
-    (seconds,) = case.times([call])
-    report.expect(seconds <= 40e-3, "512 MiB on 8x8x8")
-    row = [*map(format_seconds, (seconds, 40e-3, case.bound_s(call)))]
-    row += [report.model_error(case, call, seconds)]
-    show("512 MiB on 8x8x8, Fugaku's costs", ["time", "target", "bound", "model"], [row], left=0)
+            rows.append([f"{name}, {collective}", *cells, f"{target:.0%}", error])
+    show(["The links alone", "Size", "Time", "Of the link bound", "Target", "Model"], rows)
 
 
 def sweep(report: Report) -> None:
@@ -105,16 +93,15 @@ def sweep(report: Report) -> None:
         rows = []
         for at, call in enumerate(calls):
             ours = times["pycoll"][at]
-            peer = min(PEERS["allreduce"], key=lambda each: times[each][at])
+            peer = min(MPI_PEERS, key=lambda each: times[each][at])
             speedup = times[peer][at] / ours
             size = format_bytes(call.bytes)
             report.expect(
                 speedup >= (3 if call.bytes >= 8 * MIB else 1 / 1.05), f"{size} on {name}"
             )
-            cells = [format_seconds(ours), peer, format_seconds(times[peer][at]), f"{speedup:.2f}x"]
+            cells = [format_seconds(ours), f"{speedup:.2f}x", f"{times['bine'][at] / ours:.2f}x"]
             rows.append([size, *cells, report.model_error(case, call, ours)])
-        header = ["size", "pycoll", "best peer", "its time", "speed-up", "model"]
-        show(f"Allreduce on {name}, Fugaku's costs", header, rows, left=0)
+        show([f"Allreduce on {name}", "Time", "Over MPI's best", "Over `bine`", "Model"], rows)
         curves[name] = {**times, "link bound": [case.bound_s(call) for call in calls]}
     if report.plot:
         draw(sizes, curves, report.plot)
@@ -154,11 +141,10 @@ def groups(report: Report) -> None:
             report.expect(slowdown <= 0.05, layout)
             times = map(format_seconds, (alone_s, max(together)))
             rows.append([layout, format_bytes(calls[0].bytes), *times, f"{slowdown:+.1%}"])
-    header = ["groups", "size", "alone", "together", "slowdown"]
-    show("Disjoint groups on 4x4x4, Fugaku's costs", header, rows, left=1)
+    show(["Groups on 4x4x4", "Size", "Alone", "Together", "Slowdown"], rows)
 
 
-PARTS = {part.__name__: part for part in (bounds, large, sweep, groups)}
+PARTS = {part.__name__: part for part in (bounds, sweep, groups)}
 
 
 def main() -> int:
