@@ -258,6 +258,26 @@ def test_uneven_parts_reach_their_owners_on_any_group(collective, data, placed, 
 
 
 @pytest.mark.parametrize("collective", ["reduce_scatter", "allgather"])
+@pytest.mark.parametrize(
+    "sizes",
+    [[120] * 15, [0, 3, 170, 0, 0, 9, 1, 64, 0, 33, 90, 2, 0, 0, 51]],
+    ids=["even", "uneven"],
+)
+def test_a_forest_streams_parts_through_a_short_stage(collective, sizes):
+    planner = Planner(Placement("4x4", 16, range(1, 16)), chunk_bytes=24)
+    call, splits = uneven(collective, sizes, algorithm="torus")
+    if len(set(sizes)) == 1:
+        call, splits = Call(sizes[0], collective, algorithm="torus"), None
+    (schedule,) = (s for s in planner.candidates(call) if method_name(s) == "forest (parts)")
+    share = max(lane.range.count for lane in schedule.lane[0 : schedule.lanes])
+    schedule.window, schedule.fragment = 2, (share + 1) // 2  # one long fragment in each slot
+    program = extract(planner, call, schedule, splits)
+
+    verify(program, in_place=True, one_hop=True)
+    assert splits or max(program.stage_bytes) < 4 * sum(sizes) / len(program.slots)
+
+
+@pytest.mark.parametrize("collective", ["reduce_scatter", "allgather"])
 def test_one_long_part_costs_about_its_own_size_and_not_that_of_as_many_as_ranks(collective):
     planner = Planner(Placement("3x3x3"))
     call, splits = uneven(collective, [0] * 13 + [2**22] + [5] * 13)

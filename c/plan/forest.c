@@ -10,7 +10,6 @@
  * of the job. */
 #include "plan/forest.h"
 
-#include "plan/cost.h"
 #include "plan/tree.h"
 
 #include <math.h>
@@ -77,17 +76,28 @@ static int lanes(const pycoll_setup *setup, const pycoll_call *call) {
     return forest_of(setup)->trees;
 }
 
-static void cost_terms(pycoll_costing *costing) {
-    const pycoll_forest *forest = forest_of(costing->setup);
-    bool rooted = pycoll_call_has_root(costing->call), alone = costing->schedule->lanes == 1;
-    int depth = (int)fmin(forest->height * (rooted ? 2 : 1), costing->setup->embedding->nodes - 1);
+/* A node sends or receives once for each child and once for its parent. It adds all children's
+ * chunks to its own in one pass, where the model counts three chunks' traffic for an addition. */
+pycoll_cost_term *pycoll_add_forest_term(pycoll_costing *costing, const pycoll_forest *forest,
+                                         int depth) {
+    bool alone = costing->schedule->lanes == 1;
+    double trees = forest->trees;
     pycoll_cost_term *term =
         pycoll_add_pipeline_term(costing, costing->lane, costing->bytes, depth);
-    double children =
-        alone ? forest->max_children : forest->children_on_node / (double)forest->trees;
-    term->adds = children;
-    term->sends = children;
-    if (alone)
+    term->sends = alone ? forest->max_children : forest->children_on_node / trees;
+    term->served = (term->sends + 1) / 2;
+    term->adds = (alone ? forest->max_children + 2 : forest->added_on_node / trees) / 3;
+    return term;
+}
+
+static void cost_terms(pycoll_costing *costing) {
+    const pycoll_forest *forest = forest_of(costing->setup);
+    bool rooted = pycoll_call_has_root(costing->call);
+    int depth = (int)fmin(forest->height * (rooted ? 2 : 1), costing->setup->embedding->nodes - 1);
+    pycoll_cost_term *term = pycoll_add_forest_term(costing, forest, depth);
+    if (!rooted) /* what goes to the children one way comes from them the other */
+        term->sends = term->served;
+    if (costing->schedule->lanes == 1)
         return;
     term->sharing = rooted ? forest->trees_on_link : 1;
     term->both_ways = forest->trees_on_link;

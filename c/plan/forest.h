@@ -2,6 +2,7 @@
 #ifndef PYCOLL_PLAN_FOREST_H
 #define PYCOLL_PLAN_FOREST_H
 
+#include "plan/cost.h"
 #include "plan/phase.h"
 
 /* All nodes, in the tree's preorder. */
@@ -13,6 +14,10 @@ typedef struct {
 } pycoll_ancestry;
 
 pycoll_ancestry pycoll_ancestry_of(const pycoll_ordered_tree *tree, int position);
+
+/* Append a lane's pipeline through `depth` nodes, with the work of the forest's busiest node. */
+pycoll_cost_term *pycoll_add_forest_term(pycoll_costing *costing, const pycoll_forest *forest,
+                                         int depth);
 
 /* Whether the group has a forest, and the call's algorithm allows it. */
 bool pycoll_may_use_forest(const pycoll_setup *setup, const pycoll_call *call);

@@ -11,10 +11,7 @@
  * A node holds a chunk for one step only, so a fragment may be far longer than the stage. Nearly
  * all subtrees are small, and n bytes on k trees put little more on a link than the broadcast's
  * n/k. With chunks of c that takes 2 height + n/kc steps. */
-#include "plan/cost.h"
 #include "plan/forest.h"
-
-#include <math.h>
 
 /* Places for chunks in a compact stage. Two take turns to be received in and sent from. */
 enum { GATHERED = 0, BROADCAST = 2, PLACES = 4 };
@@ -169,20 +166,17 @@ static int lanes(const pycoll_setup *setup, const pycoll_call *call) {
 
 static void cost_terms(pycoll_costing *costing) {
     const pycoll_forest *forest = forest_of(costing->setup);
-    bool alone = costing->schedule->lanes == 1;
-    pycoll_cost_term *term =
-        pycoll_add_pipeline_term(costing, costing->lane, costing->bytes, 2 * forest->height);
-    term->adds = term->sends =
-        alone ? forest->max_children : forest->children_on_node / (double)forest->trees;
-    term->sharing = alone ? 1 : forest->gather_load;
+    pycoll_cost_term *term = pycoll_add_forest_term(costing, forest, 2 * forest->height);
+    if (costing->schedule->lanes > 1)
+        term->sharing = forest->gather_load;
 }
 
-/* With one rank on each node the stage is compact, and a fragment has a chunk for every node. */
+/* Where scratch need not hold a fragment or its scales, a fragment has a chunk for every node. */
 static pycoll_fragment_shape shape(const pycoll_setup *setup, const pycoll_schedule *schedule) {
     (void)schedule;
     const pycoll_forest *forest = forest_of(setup);
     size_t nodes = (size_t)setup->embedding->nodes, messages = 4 * (size_t)forest->height;
-    if (setup->embedding->most_local == 1)
+    if (setup->embedding->most_local == 1 && setup->sums != PYCOLL_REPRODUCIBLE)
         messages = pycoll_max(2 * messages, nodes);
     return (pycoll_fragment_shape){messages, (size_t)forest->max_children + 1, 2 * forest->height,
                                    pycoll_ceil_div(messages, nodes) + 1 + PLACES};

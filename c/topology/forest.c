@@ -11,7 +11,8 @@
 
 enum {
     MOST_ATTEMPTS = 8,
-    EFFORT = 1 << 16 /* in nodes: attempts at one number of trees stop when they add up to this */
+    EFFORT = 1 << 14, /* in nodes: attempts at one number of trees stop when they add up to this */
+    MOST_NODES_FOR_TWO = 1 << 16 /* on a larger job a second forest would take too much memory */
 };
 
 /* An allgather that loads no link more than this is not worth another attempt. */
@@ -44,12 +45,14 @@ static void measure_loads(const pycoll_graph *graph, const pycoll_packing *packi
     int trees = packing->trees;
     for (int node = 0; node < graph->nodes; node++) {
         int children = 0;
+        unsigned adds_in = 0; /* a bit for each tree */
         for (int link = graph->first[node]; link < graph->first[node + 1]; link++) {
             int next = graph->neighbours[link], down = 0, up = 0, gathered = 0;
             for (int tree = 0; tree < trees; tree++) {
                 int here = node * trees + tree, there = next * trees + tree;
                 if (packing->parent[there] == node) {
                     down++;
+                    adds_in |= 1U << tree;
                     gathered += graph->nodes;
                 } else if (packing->parent[here] == next) {
                     up++;
@@ -61,6 +64,8 @@ static void measure_loads(const pycoll_graph *graph, const pycoll_packing *packi
             forest->gather_load = fmax(forest->gather_load, (double)gathered / graph->nodes);
         }
         forest->children_on_node = larger(forest->children_on_node, children);
+        forest->added_on_node =
+            larger(forest->added_on_node, children + 2 * __builtin_popcount(adds_in));
     }
 }
 
@@ -130,11 +135,11 @@ static double time_for(purpose goal, const pycoll_graph *graph, const pycoll_for
     return shares / forest->trees;
 }
 
-/* The other purpose and the height break ties. */
+/* The other purpose breaks ties, and then the height and the work of the busiest node. */
 static double badness(purpose goal, const pycoll_graph *graph, const pycoll_forest *forest) {
     purpose other = goal == ALLGATHER ? ALLREDUCE : ALLGATHER;
     return time_for(goal, graph, forest) + time_for(other, graph, forest) / 16 +
-           forest->height * 1e-4;
+           (forest->height + forest->added_on_node + forest->max_children) * 1e-4;
 }
 
 static bool is_flawless(const pycoll_graph *graph, const pycoll_forest *forest) {
@@ -172,7 +177,7 @@ bool pycoll_find_forests(const pycoll_graph *graph, pycoll_forest forests[PYCOLL
                          int *found) {
     bool ok = search_from(pycoll_most_trees(graph), ALLREDUCE, graph, &forests[0]);
     *found = forests[0].trees > 0;
-    if (!ok || !*found || graph->nodes > EFFORT) /* on a larger job a second would be too large */
+    if (!ok || !*found || graph->nodes > MOST_NODES_FOR_TWO)
         return ok;
     int fewer = smaller(forests[0].trees - 1, least_degree(graph));
     double first = time_for(ALLGATHER, graph, &forests[0]);

@@ -29,21 +29,42 @@ void pycoll_graph_free(pycoll_graph *graph) {
     free(graph->neighbours);
 }
 
-int pycoll_middle_node(const pycoll_graph *graph) {
-    int64_t sum[PYCOLL_MAX_AXES] = {0};
-    int at[PYCOLL_MAX_AXES];
-    int first[PYCOLL_MAX_AXES];
+enum { SECTORS = 64 }; /* of a closed axis, so that one word can say which are occupied */
+
+static int sectors_of(const pycoll_network *network, int axis) {
+    return network->extent[axis] < SECTORS ? network->extent[axis] : SECTORS;
+}
+
+/* On each closed axis, a coordinate in a stretch that has no node; 0 if there is none. */
+static void find_gaps(const pycoll_graph *graph, int gap[PYCOLL_MAX_AXES]) {
     const pycoll_network *network = graph->network;
-    pycoll_network_coordinates(network, graph->place[0], first);
+    uint64_t occupied[PYCOLL_MAX_AXES] = {0};
+    int at[PYCOLL_MAX_AXES];
     for (int node = 0; node < graph->nodes; node++) {
         pycoll_network_coordinates(network, graph->place[node], at);
-        for (int axis = 0; axis < PYCOLL_MAX_AXES; axis++) {
-            int extent = network->extent[axis];
-            int ahead = at[axis] - first[axis];
-            if (network->wrap[axis] && 2 * abs(ahead) > extent) /* across the seam */
-                at[axis] += ahead > 0 ? -extent : extent;
-            sum[axis] += at[axis] + extent;
-        }
+        for (int axis = 0; axis < PYCOLL_MAX_AXES; axis++)
+            if (network->wrap[axis])
+                occupied[axis] |= UINT64_C(1)
+                                  << at[axis] * sectors_of(network, axis) / network->extent[axis];
+    }
+    for (int axis = 0; axis < PYCOLL_MAX_AXES; axis++) {
+        int sectors = sectors_of(network, axis), sector = 0;
+        while (sector < sectors && occupied[axis] >> sector & 1)
+            sector++;
+        gap[axis] = (sector % sectors * network->extent[axis] + sectors - 1) / sectors;
+    }
+}
+
+/* The mean of the coordinates, each counted from a gap, since the set may straddle a seam. */
+int pycoll_middle_node(const pycoll_graph *graph) {
+    const pycoll_network *network = graph->network;
+    int64_t sum[PYCOLL_MAX_AXES] = {0};
+    int at[PYCOLL_MAX_AXES], gap[PYCOLL_MAX_AXES];
+    find_gaps(graph, gap);
+    for (int node = 0; node < graph->nodes; node++) {
+        pycoll_network_coordinates(network, graph->place[node], at);
+        for (int axis = 0; axis < PYCOLL_MAX_AXES; axis++)
+            sum[axis] += at[axis] + (at[axis] < gap[axis] ? network->extent[axis] : 0);
     }
     for (int axis = 0; axis < PYCOLL_MAX_AXES; axis++)
         at[axis] = (int)((sum[axis] + graph->nodes / 2) / graph->nodes % network->extent[axis]);

@@ -7,13 +7,14 @@
  * no conflict is left. In order of weight, the conflicts are:
  *
  *   - a third tree on a link, which slows an allreduce;
- *   - a second tree in one direction of a link, or too many children on a node;
+ *   - a second tree in one direction of a link, or a node with too many children or sums;
  *   - opposite trees on a link with a large subtree beyond it, which slows an allgather.
  *
  * The random choices are seeded, so all ranks find the same trees. */
 #include "topology/packing.h"
 
 #include "topology/random.h"
+#include "topology/structures.h"
 
 #include <limits.h>
 #include <stdint.h>
@@ -24,18 +25,32 @@
 enum { ROOT = -1, UNREACHED = -2 };
 
 enum {
+    MOST_IN_TREE = 5,    /* a node's children in one tree, for each of which all slots keep a chunk */
+    MOST_TREES_ADDED = 4 /* by one node: each costs a read of its own share and a write of the sum */
+};
+
+enum {
     MOST_VISITS = 64, /* of the local search to one node */
+    SMALL_JOB = 2048, /* nodes: such a job has narrow places, and time for four times the visits */
+    SETBACK_ODDS = 8, /* against trying a move that makes things a little worse */
     PARTS = 16,       /* imbalance is counted in 16ths of a tree's share */
     CROWDING_COST = 100,
     IMBALANCE_COST = 50 /* both against one level of depth for a leaf */
 };
+
+/* A node's children. */
+typedef struct {
+    uint8_t in_tree[PYCOLL_MAX_TREES];
+    uint8_t in_all;
+    uint8_t trees; /* in which it has any */
+} family;
 
 typedef struct {
     const pycoll_graph *graph;
     int trees, children_allowed;
     bool balances; /* whether the third kind of conflict counts */
     int *parent, *size;
-    int *children; /* by node, in all trees */
+    family *families; /* by node */
     int *visits;   /* by node */
     bool *waits;   /* by node: whether it is in the queue, or is to be */
     int *queue;    /* while growing, entries of `parent`; then a ring of nodes */
@@ -59,12 +74,23 @@ static int entry(const search *s, int tree, int node) {
 
 static void attach(search *s, edge e) {
     s->parent[entry(s, e.tree, e.node)] = e.parent;
-    s->children[e.parent]++;
+    family *of = &s->families[e.parent];
+    of->in_all++;
+    of->trees += of->in_tree[e.tree]++ == 0;
 }
 
 static void detach(search *s, edge e) {
     s->parent[entry(s, e.tree, e.node)] = UNREACHED;
-    s->children[e.parent]--;
+    family *of = &s->families[e.parent];
+    of->in_all--;
+    of->trees -= --of->in_tree[e.tree] == 0;
+}
+
+/* Whether one more child would be too many. */
+static bool is_full(const search *s, edge e) {
+    const family *of = &s->families[e.parent];
+    return of->in_all >= s->children_allowed || of->in_tree[e.tree] >= MOST_IN_TREE ||
+           (of->in_tree[e.tree] == 0 && of->trees >= MOST_TREES_ADDED);
 }
 
 /* The conflicts of the first two kinds that attaching `e` would add. A node with fewer links than
@@ -75,8 +101,8 @@ static int crowding(const search *s, edge e) {
         along += s->parent[entry(s, tree, e.node)] == e.parent;
         against += s->parent[entry(s, tree, e.parent)] == e.node;
     }
-    return 2 * (along + against >= 2) + (along * pycoll_degree(s->graph, e.node) >= s->trees) +
-           (s->children[e.parent] >= s->children_allowed);
+    return 4 * (along + against >= 2) + (along * pycoll_degree(s->graph, e.node) >= s->trees) +
+           is_full(s, e);
 }
 
 /* In an allgather, a subtree with a fraction f of the nodes sends f of its tree's share up. That
@@ -119,7 +145,7 @@ static int branch(search *s, int from, bool regardless, int reached) {
     const pycoll_graph *graph = s->graph;
     edge e = {.tree = from % s->trees, .parent = from / s->trees};
     for (int link = graph->first[e.parent]; link < graph->first[e.parent + 1]; link++) {
-        if (!regardless && s->children[e.parent] >= s->children_allowed)
+        if (!regardless && is_full(s, e))
             break;
         e.node = graph->neighbours[link];
         if (s->parent[entry(s, e.tree, e.node)] == UNREACHED && (regardless || !crowding(s, e))) {
@@ -153,7 +179,7 @@ static void grow(search *s) {
 }
 
 static void visit_later(search *s, int node) {
-    if (s->waits[node] || s->visits[node] == MOST_VISITS)
+    if (s->waits[node] || s->visits[node] == MOST_VISITS * (s->graph->nodes <= SMALL_JOB ? 4 : 1))
         return;
     s->waits[node] = true;
     s->visits[node]++;
@@ -174,7 +200,7 @@ typedef struct {
 } move;
 
 /* If `now` is in a conflict, return true, and make a new parent for its node the `best` move if it
- * is better. A move may pass crowding on to other trees, but never adds to it. The noise grows with
+ * is better. A move may pass crowding on to other trees, but seldom adds to it. The noise grows with
  * the visits, so that a conflict that keeps coming back tries other ways out. */
 static bool consider(search *s, edge now, move *best) {
     const pycoll_graph *graph = s->graph;
@@ -182,6 +208,7 @@ static bool consider(search *s, edge now, move *best) {
     int crowded = crowding(s, now), unbalanced = imbalance(s, now);
     int size = s->size[entry(s, now.tree, now.node)];
     int level_cost = size == 1 ? 1 : 5 + (int)(64 * (int64_t)size / graph->nodes);
+    int noise = 4 * (s->visits[now.parent] < MOST_VISITS ? s->visits[now.parent] : MOST_VISITS);
     bool conflicts = crowded || unbalanced;
     int old_depth = conflicts ? depth(s, now.tree, now.parent) : 0;
 
@@ -190,12 +217,13 @@ static bool consider(search *s, edge now, move *best) {
         edge other = {now.tree, now.node, graph->neighbours[link]};
         int more_crowded = crowding(s, other) - crowded;
         int more_unbalanced = imbalance(s, other) - unbalanced;
-        if (other.parent == now.parent || more_crowded > 0 || (!crowded && more_unbalanced >= 0))
+        if (other.parent == now.parent ||
+            more_crowded > (crowded && pycoll_random_below(&s->random, SETBACK_ODDS) == 1) || (!crowded && more_unbalanced >= 0))
             continue;
         int new_depth = depth(s, other.tree, other.parent);
         int cost = CROWDING_COST * more_crowded + IMBALANCE_COST * more_unbalanced +
                    level_cost * (new_depth - old_depth) +
-                   pycoll_random_below(&s->random, 4 * s->visits[now.parent]);
+                   pycoll_random_below(&s->random, noise);
         if (new_depth >= 0 && cost < best->cost)
             *best = (move){cost, now, other};
     }
@@ -260,12 +288,12 @@ bool pycoll_pack_trees(const pycoll_graph *graph, int attempt, const pycoll_pack
                 .balances = packing->for_allgather,
                 .parent = packing->parent,
                 .size = packing->size,
-                .children = calloc(nodes, sizeof(int)),
+                .families = calloc(nodes, sizeof(family)),
                 .visits = calloc(nodes, sizeof(int)),
                 .waits = calloc(nodes, sizeof(bool)),
                 .queue = calloc(entries, sizeof(int)),
                 .random = (uint64_t)attempt};
-    bool allocated = s.children && s.visits && s.waits && s.queue;
+    bool allocated = s.families && s.visits && s.waits && s.queue;
     if (allocated) {
         for (size_t at = 0; at < entries; at++)
             s.parent[at] = UNREACHED;
@@ -273,7 +301,7 @@ bool pycoll_pack_trees(const pycoll_graph *graph, int attempt, const pycoll_pack
         grow(&s);
         repair(&s);
     }
-    free(s.children);
+    free(s.families);
     free(s.visits);
     free(s.waits);
     free(s.queue);

@@ -48,6 +48,7 @@ typedef struct {
     int height;
     int max_children;     /* of a node in one tree */
     int children_on_node; /* the most that a node has in all trees together */
+    int added_on_node;    /* the most shares that a node reads plus writes to add its children's */
     int trees_on_link;    /* the most that use one link */
     double gather_load;   /* shares that the busiest link carries one way in an allgather */
 } pycoll_forest;

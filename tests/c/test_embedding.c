@@ -164,15 +164,17 @@ static int read_tree(group g, const pycoll_ordered_tree *tree, int *parent, int 
 /* The cost model believes what a forest says of its loads, so count them again. */
 static void check_forest(group g, const pycoll_forest *forest) {
     static int parent[PYCOLL_MAX_TREES][MOST_RANKS], size[PYCOLL_MAX_TREES][MOST_RANKS];
-    int children[MOST_RANKS] = {0};
-    int height = 0, most_children = 0, on_link = 0, gathered = 0;
+    int children[MOST_RANKS] = {0}, added[MOST_RANKS] = {0};
+    int height = 0, most_children = 0, most_added = 0, on_link = 0, gathered = 0;
     for (int tree = 0; tree < forest->trees; tree++)
         height = larger(height, read_tree(g, &forest->tree[tree], parent[tree], size[tree]));
     for (int tree = 0; tree < forest->trees; tree++)
         for (int node = 0; node < g.e->nodes; node++) {
             int above = parent[tree][node], trees = 0, down = 0, up = 0;
+            most_added = larger(most_added, added[node] += size[tree][node] > 1 ? 2 : 0);
             if (above < 0)
                 continue;
+            most_added = larger(most_added, ++added[above]);
             for (int other = 0; other < forest->trees; other++) {
                 bool along = parent[other][node] == above, against = parent[other][above] == node;
                 trees += along + against;
@@ -185,6 +187,7 @@ static void check_forest(group g, const pycoll_forest *forest) {
         }
     EXPECT(forest->trees >= 2 && forest->height == height);
     EXPECT(forest->children_on_node == most_children && forest->trees_on_link == on_link);
+    EXPECT(forest->added_on_node == most_added);
     EXPECT(forest->gather_load == (double)gathered / g.e->nodes);
 }
 
@@ -292,6 +295,25 @@ static void test_a_shuffled_box_with_broken_nodes_gets_a_cycle_and_six_trees(voi
     }
 }
 
+/* The job spans 22 of the 24 places of X, from anywhere, and narrows to 16 links in its middle. */
+static void test_a_long_job_on_a_closed_axis_gets_six_shallow_trees(void) {
+    enum { SIZE = 24 * 2 * 12 };
+    static int members[SIZE];
+    for (int origin = 0; origin < 24; origin += 7) {
+        int count = 0;
+        for (int rank = 0; rank < SIZE; rank++) {
+            int x = (rank + 24 - origin) % 24, b = rank / (24 * 2 * 2) % 3;
+            if (x < 22 && (x != 11 || b != 0))
+                members[count++] = rank;
+        }
+        group g = embed("tofu:24x2x1x2x3x2", SIZE, members, count);
+        check_forest(g, &g.e->forest[0]);
+        EXPECT(g.e->tree.height <= 11 + 5);
+        EXPECT(g.e->forest[0].trees == 6 && g.e->forest[0].trees_on_link == 2);
+        release(g);
+    }
+}
+
 static void test_hosts_are_numbered_by_their_lowest_ranks(void) {
     const uint64_t hosts[] = {UINT64_MAX, 7, UINT64_MAX, 0, 7, 7};
     const uint64_t renamed[] = {1, 2, 1, 3, 2, 2};
@@ -313,6 +335,7 @@ static void test_hosts_are_numbered_by_their_lowest_ranks(void) {
 int main(void) {
     test_random_groups();
     test_a_shuffled_box_with_broken_nodes_gets_a_cycle_and_six_trees();
+    test_a_long_job_on_a_closed_axis_gets_six_shallow_trees();
     test_hosts_are_numbered_by_their_lowest_ranks();
     return failures > 0;
 }
