@@ -25,8 +25,9 @@
 enum { ROOT = -1, UNREACHED = -2 };
 
 enum {
-    MOST_IN_TREE = 5,    /* a node's children in one tree, for each of which all slots keep a chunk */
-    MOST_TREES_ADDED = 4 /* by one node: each costs a read of its own share and a write of the sum */
+    MOST_IN_TREE = 5, /* a node's children in one tree, for each of which all slots keep a chunk */
+    MOST_TREES_ADDED =
+        4 /* by one node: each costs a read of its own share and a write of the sum */
 };
 
 enum {
@@ -51,9 +52,9 @@ typedef struct {
     bool balances; /* whether the third kind of conflict counts */
     int *parent, *size;
     family *families; /* by node */
-    int *visits;   /* by node */
-    bool *waits;   /* by node: whether it is in the queue, or is to be */
-    int *queue;    /* while growing, entries of `parent`; then a ring of nodes */
+    int *visits;      /* by node */
+    bool *waits;      /* by node: whether it is in the queue, or is to be */
+    int *queue;       /* while growing, entries of `parent`; then a ring of nodes */
     int head, waiting;
     uint64_t random;
 } search;
@@ -200,8 +201,8 @@ typedef struct {
 } move;
 
 /* If `now` is in a conflict, return true, and make a new parent for its node the `best` move if it
- * is better. A move may pass crowding on to other trees, but seldom adds to it. The noise grows with
- * the visits, so that a conflict that keeps coming back tries other ways out. */
+ * is better. A move may pass crowding on to other trees, but seldom adds to it. The noise grows
+ * with the visits, so that a conflict that keeps coming back tries other ways out. */
 static bool consider(search *s, edge now, move *best) {
     const pycoll_graph *graph = s->graph;
     detach(s, now);
@@ -218,12 +219,12 @@ static bool consider(search *s, edge now, move *best) {
         int more_crowded = crowding(s, other) - crowded;
         int more_unbalanced = imbalance(s, other) - unbalanced;
         if (other.parent == now.parent ||
-            more_crowded > (crowded && pycoll_random_below(&s->random, SETBACK_ODDS) == 1) || (!crowded && more_unbalanced >= 0))
+            more_crowded > (crowded && pycoll_random_below(&s->random, SETBACK_ODDS) == 1) ||
+            (!crowded && more_unbalanced >= 0))
             continue;
         int new_depth = depth(s, other.tree, other.parent);
         int cost = CROWDING_COST * more_crowded + IMBALANCE_COST * more_unbalanced +
-                   level_cost * (new_depth - old_depth) +
-                   pycoll_random_below(&s->random, noise);
+                   level_cost * (new_depth - old_depth) + pycoll_random_below(&s->random, noise);
         if (new_depth >= 0 && cost < best->cost)
             *best = (move){cost, now, other};
     }

@@ -69,8 +69,8 @@ static pycoll_packet *receive(pycoll_handle comm) {
         return NULL;
     pycoll_handle handle;
     packet->comm = comm;
-    int code = pycoll_mpi->irecv(&packet->attempt, PACKET_BYTES, source, pycoll_abi.tag_ub, comm,
-                                 &handle);
+    int code =
+        pycoll_mpi->irecv(&packet->attempt, PACKET_BYTES, source, pycoll_abi.tag_ub, comm, &handle);
     while (code == 0 && handle)
         code = pycoll_mpi->complete(&handle, 1);
     if (code == 0)

@@ -29,8 +29,8 @@ typedef struct {
     int members[];
 } mpi_wire;
 
-/* The wires whose MPI_Comm_idup is not over, oldest first. It outlives a try to make a group that has
- * timed out. Open MPI mixes up two at once on one communicator, so there they take turns. */
+/* The wires whose MPI_Comm_idup is not over, oldest first. It outlives a try to make a group that
+ * has timed out. Open MPI mixes up two at once on one communicator, so there they take turns. */
 static pycoll_link duplicating = {&duplicating, &duplicating};
 
 static int mpi_rank(const mpi_wire *self, int peer) {
