@@ -1,12 +1,14 @@
 """`pycoll job`: what it asks of each scheduler, what it refuses, and that words stay words."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness import ROOT
 from pycoll._tools.cli import main
 from pycoll._tools.job.job import quote
 
@@ -159,3 +161,43 @@ def test_bash_reads_back_any_quoted_word(words):
 
     assert len(line.splitlines()) == 1
     assert printed.split(b"\0")[:-1] == [os.fsencode(word) for word in words]
+
+
+@pytest.mark.parametrize(
+    ("scripts", "prefix", "wanted"),
+    [
+        ("fugaku/benchmark fugaku/tune fugaku/first_hour", "#PJM", '-L "rscgrp=small-torus"'),
+        ("slurm/benchmark slurm/tune", "#SBATCH", "--exclusive"),
+        ("pbs/benchmark pbs/tune", "#PBS", "-l place=scatter:exclhost"),
+    ],
+)
+def test_ready_scripts_that_time_anything_keep_other_jobs_away(scripts, prefix, wanted):
+    for name in scripts.split():
+        assert wanted in directives((ROOT / f"jobs/{name}.sh").read_text(), prefix), name
+
+
+def test_the_cross_file_names_fujitsus_mpi_wrapper_in_clang_mode():
+    lines = (ROOT / "cross/a64fx-fujitsu.ini").read_text().splitlines()
+
+    assert "c = ['mpifccpx', '-Nclang']" in lines
+    assert "c_link_args = ['-Knolargepage']" in lines
+
+
+@pytest.mark.parametrize("named_in", [None, "a variable", "common.sh"])
+def test_spacks_python_never_hides_a_venv_that_the_user_named(tmp_path, named_in):
+    shutil.copytree(ROOT / "jobs", tmp_path / "jobs", ignore=shutil.ignore_patterns("work"))
+    spack = tmp_path / "share/spack/setup-env.sh"
+    spack.parent.mkdir(parents=True)
+    spack.write_text('spack() { echo "spack $1"; }\n')
+    env = {"PATH": os.environ["PATH"], "SPACK_ROOT": str(tmp_path), "PJM_PROC_BY_NODE": "1"}
+    if named_in == "a variable":
+        env["JOBS_VENV"] = str(tmp_path / "tuned")
+    elif named_in == "common.sh":
+        common = tmp_path / "jobs/common.sh"
+        common.write_text(common.read_text().replace("$work/venv", str(tmp_path / "tuned")))
+
+    result = subprocess.run(
+        ["bash", "-e", "jobs/fugaku/env.sh"], cwd=tmp_path, env=env, capture_output=True, check=True
+    )
+
+    assert (b"spack load" in result.stdout) == (named_in is None)

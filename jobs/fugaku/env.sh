@@ -13,7 +13,7 @@ fi
 
 # Spack's mpi4py is built for Fujitsu MPI, and brings a Python with it. It would hide the packages
 # of a venv that has another Python.
-if [[ -z ${JOBS_VENV:-} ]]; then
+if [[ $venv == "$work/venv" ]]; then
     # shellcheck source=/dev/null
     source "${SPACK_ROOT:-/vol0004/apps/oss/spack}/share/spack/setup-env.sh"
     spack load --first py-mpi4py@4 arch=linux-rhel8-a64fx
