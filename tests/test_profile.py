@@ -105,7 +105,8 @@ def test_auto_hands_over_only_what_was_measured_and_is_exact(call, options, hand
 def test_tune_writes_a_profile_of_what_it_measured(launch, tmp_path):
     path = tmp_path / "a profile.txt"
     options = ["--topology", "2", "--max-bytes", "64KiB", "--json", "-o", str(path)]
-    result = launch(2, [sys.executable, "-m", "pycoll", "tune", *options], timeout_s=240)
+    env = {"PYCOLL_SUMS": "a kind that would be refused if it reached the timed calls"}
+    result = launch(2, [sys.executable, "-m", "pycoll", "tune", *options], env=env, timeout_s=240)
 
     assert result.returncode == 0, result.output
     report, figures = json.loads(result.stdout), Profile.load(path).figures()

@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     if not SMALLEST_LIMIT <= args.max_bytes <= LARGEST_LIMIT:
         raise ValueError(f"--max-bytes is {args.max_bytes}. Choose 64KiB to 1GiB.")
     # What is being measured must not depend on earlier choices, or on the file being replaced.
-    for variable in ("PYCOLL_ALGORITHM", "PYCOLL_PROFILE", "PYCOLL_TRANSPORT"):
+    for variable in ("PYCOLL_ALGORITHM", "PYCOLL_PROFILE", "PYCOLL_SUMS", "PYCOLL_TRANSPORT"):
         os.environ.pop(variable, None)
     from mpi4py import MPI
 
