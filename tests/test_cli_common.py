@@ -71,6 +71,15 @@ def test_a_plan_follows_the_variables_unless_a_flag_overrides_them(monkeypatch, 
     assert "PYCOLL_ALGORITHM: 'rings'" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("command", ["plan", "simulate"])
+def test_a_collective_is_named_as_loosely_as_for_bench(capsys, command):
+    options = "--topology 3 --bytes 1k --json --collective Reduce-Scatter"
+
+    assert main([command, *options.split()]) == 0
+
+    assert json.loads(capsys.readouterr().out)["collective"] == "reduce_scatter"
+
+
 def test_version_is_that_of_the_installed_package(capsys):
     with pytest.raises(SystemExit, match="0"):
         main(["--version"])

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from jobs_like_fugaku import job_in_box, write_job
 
 from pycoll._native import lib
 from pycoll._tools.cli import main
@@ -135,6 +136,17 @@ def test_one_aggregator_is_held_back_by_its_core_on_fast_links():
 
     assert one > 32 * 2**28 / machine.eager_bytes_per_s
     assert one > 4 * eight
+
+
+def test_a_long_list_of_other_plans_fits_100_columns(capsys, tmp_path):
+    job = write_job(tmp_path / "job.csv", job_in_box((3, 2, 2), broken=3))
+    assert main(["plan", "--topology", job, "--bytes", "64MiB"]) == 0
+
+    _heading, *lines = capsys.readouterr().out.splitlines()
+
+    assert max(map(len, lines)) <= 100
+    for method in ("forest", "ring", "tree", "swing (bandwidth)", "swing (latency)"):
+        assert method in "\n".join(lines)
 
 
 def test_text_lists_each_ranks_peers(capsys):

@@ -13,15 +13,14 @@ from pycoll._tools.plan.planner import DTYPES, Call, Placement, Planner, bytes_p
 from pycoll._topology import Topology
 
 MOST_NODES = 1 << 20  # six times Fugaku; their rings and links take about 1 GB
+_COLLECTIVES = ("allreduce", "reduce_scatter", "allgather", "broadcast", "reduce", "alltoall")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--bytes", type=_common.size, required=True, help="the larger buffer's size, such as 64MiB")
     add(
-        "--collective",
-        choices=["allreduce", "reduce_scatter", "allgather", "broadcast", "reduce", "alltoall"],
-        default="allreduce",
+        "--collective", type=_common.one_of(_COLLECTIVES), choices=_COLLECTIVES, default="allreduce"
     )
     add("--dtype", choices=DTYPES, default="float32", metavar="DTYPE", help="default: float32")
     add("--ranks", type=_common.positive_int, help="default: as many as the topology has")

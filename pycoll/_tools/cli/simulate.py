@@ -17,7 +17,7 @@ from pycoll._tools.text import read_text
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--bytes", required=True, type=_common.size, help="the size of the whole vector")
-    add("--collective", choices=COLLECTIVES, default="allreduce")
+    add("--collective", type=_common.one_of(COLLECTIVES), choices=COLLECTIVES, default="allreduce")
     add("--calls", type=_common.positive_int, default=1, metavar="N", help="start N calls together")
     add("--dtype", choices=DTYPES, default="float32", metavar="DTYPE", help="default: float32")
     add("--network-only", action="store_true", help="charge the links alone")
@@ -27,8 +27,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--peers",
         default="ompi,mpich",
         metavar="NAMES",
-        help="all, none, or some of ompi, mpich and, for allreduce, bine, ring, rabenseifner and "
-        "recursive_doubling (default: ompi,mpich)",
+        help="all, none, or some of ompi, mpich and those that the collective has: bine, ring, "
+        "rabenseifner, recursive_doubling and pipeline (default: ompi,mpich)",
     )
     add_settings(parser, "simulate")
     _common.add_json_argument(parser)

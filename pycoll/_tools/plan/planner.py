@@ -187,7 +187,7 @@ class Planner:
 
     def sums_of(self, call: Call) -> str:
         """A group's sums apply to some calls only. The others are accurate."""
-        return list(SUMS)[self.native(call).sums]
+        return list(SUMS)[int(self.native(call).sums)]
 
     def candidates(self, call: Call) -> list[Any]:
         """Every pycoll_schedule that may serve the call."""
@@ -212,7 +212,7 @@ class Planner:
         if threads is None:
             return float(schedule.seconds)
         return float(
-            lib.pycoll_seconds_with_threads(self.setup, self._native(call), schedule, threads)
+            lib.pycoll_seconds_with_threads(self.setup, self.native(call), schedule, threads)
         )
 
     def ranks_in(self, schedule: Any) -> int:

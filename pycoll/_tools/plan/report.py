@@ -26,6 +26,7 @@ VERSION = 1
 SURVEYED_NODES = 10_000
 SURVEYED_RANKS = 40_000
 _RANKS_SHOWN = 16
+_COLUMNS, _LABEL_COLUMNS = 100, 14
 
 
 def grid_of(placement: Placement, schedule: Any) -> Any:
@@ -241,6 +242,17 @@ def _spare_rank_lines(spare: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "", f"{verdict} if each has {links}"
 
 
+def _filled(items: list[str]) -> list[str]:
+    """The items, with commas between, in lines that fit beside a label."""
+    lines: list[str] = []
+    for item in items:
+        if lines and len(f"{lines[-1]}, {item}") <= _COLUMNS - _LABEL_COLUMNS:
+            lines[-1] += f", {item}"
+        else:
+            lines.append(item)
+    return lines
+
+
 def as_text(report: dict[str, Any]) -> str:
     group = f"{_counted(report['ranks'], 'rank')} on {_counted(report['nodes'], 'node')}"
     if report["aggregators"]:
@@ -258,13 +270,13 @@ def as_text(report: dict[str, Any]) -> str:
         unmet = f": this call cannot be {report['sums_asked']}"
         lines.insert(1, ("Sums", report["sums"] + unmet * (report["sums"] == "accurate")))
     others = sorted(report["alternatives"].items(), key=lambda item: item[1])
-    if listed := [f"{name} {format_seconds(s)}" for name, s in others if name != report["method"]]:
-        lines.append(("Other plans", ", ".join(listed)))
+    listed = [f"{name} {format_seconds(s)}" for name, s in others if name != report["method"]]
+    lines += [("" if n else "Other plans", line) for n, line in enumerate(_filled(listed))]
     if report["spare_ranks"]:
         lines += _spare_rank_lines(report["spare_ranks"])
 
     text = [f"{report['collective']}, {size}, on {report['topology']}: {group}", ""]
-    text += [f"{label:<14}{value}" for label, value in lines]
+    text += [f"{label:<{_LABEL_COLUMNS}}{value}" for label, value in lines]
     if report.get("edges"):
         rows = [
             (source, " ".join(str(edge[1]) for edge in pairs))
