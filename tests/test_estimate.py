@@ -225,7 +225,9 @@ def test_the_table_and_the_plot(capsys, tmp_path):
     for expected in ("assumed 25%", "out of memory", "To run row 4", "pycoll job --scheduler"):
         assert expected in text
     assert max(map(len, text.splitlines())) <= 100
-    assert "fugaku (modelled)" in picture.read_text()
+    drawn = picture.read_text()
+    assert "fugaku (modelled)" in drawn
+    assert drawn.index("PolyCollection") < drawn.index("PathCollection")  # the range lies behind
 
 
 def test_a_node_count_with_no_layout_gets_the_reason_and_a_batch_that_fits(capsys):

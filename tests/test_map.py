@@ -97,7 +97,11 @@ def test_physical_coordinates_give_rings_that_the_logical_shape_hides(run, tmp_p
 
 @pytest.mark.parametrize(
     ("shape", "axes"),
-    [((8, 16, 16), "xyz"), ((16, 16, 8), "xyz"), ((16, 8, 16), "xyz"), ((16, 8, 16), "yzx")],
+    [
+        *(((8, 16, 16), axes) for axes in ("xyz", "xzy")),
+        *(((16, 8, 16), axes) for axes in ("xyz", "zyx", "yzx")),
+        *(((16, 16, 8), axes) for axes in ("xyz", "yxz")),
+    ],
 )
 def test_a_turned_job_gives_each_node_of_a_data_group_four_links(run, tmp_path, shape, axes):
     """The job may be turned on the machine, and its logical axes may be named in any order."""
