@@ -204,7 +204,7 @@ assert pycoll.allreduce(comm, np.ones(1)) == 2
 """
     job = launch(2, ALLREDUCES + script)
 
-    assert job.returncode == 0 and job.stdout.count("Too many communicators") == 2, job.output
+    assert job.returncode == 0 and job.stdout.count("free communicators") == 2, job.output
 
 
 @pytest.mark.ranks(2)

@@ -28,11 +28,12 @@ def test_ranks_with_different_numbers_of_threads_get_the_bits_of_one(comm, topol
     assert results[0] == results[1]
 
 
-@pytest.mark.ranks(2)
+# The variable also gives it a launch of its own, in which no earlier test has started workers.
+@pytest.mark.ranks(2, env={"PYCOLL_THREADS": "7"})
 def test_workers_start_for_long_calls_and_then_sleep(comm):
     process = psutil.Process()
     before = {thread.id for thread in process.threads()}
-    with pycoll.Group(comm, "2", threads=7) as group:
+    with pycoll.Group(comm, "2", chunk_bytes=1 << 20) as group:
         pycoll.allreduce(group, np.ones(8 * COUNT))
         workers = [psutil.Process(each.id) for each in process.threads() if each.id not in before]
 

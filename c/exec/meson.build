@@ -1,4 +1,5 @@
 core_sources += files(
     'executor.c',
+    'operation.c',
     'slot.c',
 )

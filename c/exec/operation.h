@@ -14,6 +14,8 @@ typedef struct {
     bool streams; /* the output would not stay in the caches */
 } pycoll_recipe;
 
+pycoll_recipe pycoll_recipe_of(const pycoll_plan *plan);
+
 typedef struct {
     /* The owner fills these in, except for `plan.schedule`. */
     pycoll_plan plan;

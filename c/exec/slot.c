@@ -118,7 +118,6 @@ static char *locate(const result *work, pycoll_buffer buffer, size_t offset,
     return work->slot->buffer[buffer] + offset * work->slot->operation->recipe.unit_bytes[buffer];
 }
 
-/* Make up to `count` units of a result, from unit `begin` on. Returns how many it has made. */
 /* Two operands commute, so the other rank's can go second, as the kernel prefers. */
 static void reduce_in_place(const result *work, const pycoll_reduction *reduction,
                             const void **sources, size_t count) {
@@ -128,6 +127,7 @@ static void reduce_in_place(const result *work, const pycoll_reduction *reductio
                          count);
 }
 
+/* Make up to `count` units of a result, from unit `begin` on. Returns how many it has made. */
 static size_t make_block(const result *work, size_t begin, size_t count) {
     const pycoll_slot *slot = work->slot;
     const pycoll_step *step = &slot->step;

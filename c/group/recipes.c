@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { REACHES = PYCOLL_SHARED_ARRAYS + 1, LEAST_STREAMED_BYTES = 8 << 20 };
+enum { REACHES = PYCOLL_SHARED_ARRAYS + 1 };
 
 struct pycoll_cached_recipe {
     const pycoll_setup *setup; /* NULL while the entry is not valid */
@@ -24,32 +24,15 @@ static pycoll_plan plan_for(const pycoll_group *group, const pycoll_setup *setup
         .setup = setup, .schedule = schedule, .call = *call, .rank = group->roster.rank};
 }
 
-static void describe_data(const pycoll_plan *plan, pycoll_recipe *recipe) {
-    const pycoll_call *call = &plan->call;
-    int ranks = plan->setup->embedding->ranks;
-    /* The only combining in a call that does not reduce is that of an allgather's parts. */
-    recipe->reduction =
-        pycoll_call_reduces(call)
-            ? (pycoll_reduction){call->dtype, call->op, .ranks = ranks, .sums = call->sums}
-            : (pycoll_reduction){PYCOLL_UINT8, PYCOLL_BOR, .ranks = 1};
-    size_t elements = call->total > 0 ? call->total : call->count * (size_t)ranks;
-    recipe->streams = call->collective == PYCOLL_ALLGATHER &&
-                      elements * pycoll_dtype_bytes(call->dtype) >= LEAST_STREAMED_BYTES;
-    for (pycoll_buffer buffer = 0; buffer <= PYCOLL_SCALES; buffer++)
-        recipe->unit_bytes[buffer] = pycoll_unit_bytes(call, buffer);
-}
-
 void pycoll_plan_agreement(pycoll_group *group) {
     pycoll_schedule candidates[PYCOLL_MAX_CANDIDATES], *best = NULL;
     int count = pycoll_candidates(&group->one_hop, &agreement, candidates);
     for (pycoll_schedule *each = candidates; each < candidates + count; each++)
         if (each->lanes * each->window == 1 && (!best || each->seconds < best->seconds))
             best = each;
-    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a tree or a node has one lane. */
-    group->agreement_recipe.schedule = *best;
+    /* There is one, since a tree or a node has one lane. */
     pycoll_plan plan = plan_for(group, &group->one_hop, &agreement, best);
-    group->agreement_recipe.scratch = pycoll_plan_scratch(&plan);
-    describe_data(&plan, &group->agreement_recipe);
+    group->agreement_recipe = pycoll_recipe_of(&plan);
 }
 
 void pycoll_prepare_agreement(const pycoll_group *group, pycoll_operation *operation) {
@@ -69,10 +52,9 @@ static pycoll_status fill(const pycoll_group *group, const pycoll_setup *setup,
     if (status != PYCOLL_OK)
         return status;
     pycoll_plan plan = plan_for(group, setup, call, schedule);
-    bool hands_over = schedule->method == PYCOLL_BY_MPI;
-    cached->recipe.scratch = hands_over ? (pycoll_scratch){0} : pycoll_plan_scratch(&plan);
-    describe_data(&plan, &cached->recipe);
-    bool on_one_node = group->node && setup->embedding->nodes == 1 && !hands_over &&
+    cached->recipe = pycoll_recipe_of(&plan);
+    bool on_one_node = group->node && setup->embedding->nodes == 1 &&
+                       schedule->method != PYCOLL_BY_MPI &&
                        schedule->method != PYCOLL_BY_AGGREGATORS;
     for (pycoll_reach reach = 0; reach <= PYCOLL_SHARED_ARRAYS; reach++)
         cached->gains_by_zero_copy[reach] =

@@ -55,6 +55,10 @@ bool pycoll_call_has_partial_form(const pycoll_call *call) {
     return call->sums != PYCOLL_NARROW || call->dtype != PYCOLL_BFLOAT16 || call->op != PYCOLL_SUM;
 }
 
+bool pycoll_distributes_partials(const pycoll_call *call) {
+    return call->sums == PYCOLL_NARROW && call->dtype == PYCOLL_FLOAT32;
+}
+
 void pycoll_call_describe(const pycoll_call *call, pycoll_text *text) {
     pycoll_collective collective = call->collective;
     pycoll_append(text, "%s", pycoll_collective_name(collective));

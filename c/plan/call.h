@@ -62,6 +62,9 @@ bool pycoll_call_has_root(const pycoll_call *call);
 /* Whether a call's partial results differ from its values. */
 bool pycoll_call_has_partial_form(const pycoll_call *call);
 
+/* Whether an allreduce distributes its results as partial ones, because those are smaller. */
+bool pycoll_distributes_partials(const pycoll_call *call);
+
 /* Append, for example, "allreduce(count=8, dtype=float32, op=sum)". */
 void pycoll_call_describe(const pycoll_call *call, pycoll_text *text);
 

@@ -7,6 +7,7 @@
  * the pipeline fills and drains. Work within a node is one more stage of that pipeline. */
 #include "plan/cost.h"
 #include "plan/phase.h"
+#include "plan/sums.h"
 #include "plan/work.h"
 
 #include <math.h>
@@ -299,18 +300,6 @@ static double pipeline_s(const pycoll_setup *setup, const pycoll_call *call,
     /* The links wait for the first fragment's work within the node, and are done before the last's.
      */
     return fmax(overlapped_s(&books, local), between_s + local_s / fragments);
-}
-
-size_t pycoll_wire_unit_bytes(const pycoll_setup *setup, const pycoll_call *call,
-                              const pycoll_schedule *schedule) {
-    return pycoll_unit_bytes(call,
-                             pycoll_is_staged(setup, call, schedule) ? PYCOLL_STAGE : PYCOLL_IN);
-}
-
-double pycoll_parts_in_unit(const pycoll_setup *setup, const pycoll_call *call) {
-    if (call->total > 0)
-        return (double)call->total / (double)call->count;
-    return pycoll_has_parts(call) || call->collective > PYCOLL_REDUCE ? setup->embedding->ranks : 1;
 }
 
 /* Scales are short integers that go both ways along the call's own schedule. */

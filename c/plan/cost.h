@@ -50,11 +50,4 @@ pycoll_cost_term *pycoll_add_pipeline_term(pycoll_costing *costing, int axis, do
 /* The mean distance between two nodes of the job. */
 double pycoll_mean_hops(const pycoll_embedding *embedding);
 
-/* The bytes of one unit on the network. */
-size_t pycoll_wire_unit_bytes(const pycoll_setup *setup, const pycoll_call *call,
-                              const pycoll_schedule *schedule);
-
-/* The units of the whole vector that one unit of a lane's range stands for. */
-double pycoll_parts_in_unit(const pycoll_setup *setup, const pycoll_call *call);
-
 #endif

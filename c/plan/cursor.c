@@ -2,6 +2,7 @@
 #include "plan/cursor.h"
 
 #include "plan/program.h"
+#include "plan/sums.h"
 
 /* An order holds a fragment's number within its lane, and below that the steps taken in the
  * fragment. */

@@ -2,6 +2,7 @@
 
 #include "plan/cost.h"
 #include "plan/phase.h"
+#include "plan/sums.h"
 
 #include <math.h>
 

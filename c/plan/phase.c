@@ -171,3 +171,15 @@ bool pycoll_stage_is_compact(const pycoll_setup *setup, const pycoll_call *call,
     return call->collective == PYCOLL_ALLREDUCE ||
            (pycoll_has_parts(call) && pycoll_ends_at_owners(setup, schedule));
 }
+
+size_t pycoll_wire_unit_bytes(const pycoll_setup *setup, const pycoll_call *call,
+                              const pycoll_schedule *schedule) {
+    return pycoll_unit_bytes(call,
+                             pycoll_is_staged(setup, call, schedule) ? PYCOLL_STAGE : PYCOLL_IN);
+}
+
+double pycoll_parts_in_unit(const pycoll_setup *setup, const pycoll_call *call) {
+    if (call->total > 0)
+        return (double)call->total / (double)call->count;
+    return pycoll_has_parts(call) || call->collective > PYCOLL_REDUCE ? setup->embedding->ranks : 1;
+}

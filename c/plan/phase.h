@@ -4,7 +4,6 @@
 
 #include "plan/method.h"
 #include "plan/parts.h"
-#include "plan/sums.h"
 #include "plan/verbs.h"
 
 static inline int pycoll_rank_at(const pycoll_plan *plan, const pycoll_row *row, int position) {
@@ -78,5 +77,12 @@ bool pycoll_stage_is_compact(const pycoll_setup *setup, const pycoll_call *call,
 
 /* Whether a reduce_scatter or an allgather can run as half of an allreduce, not a whole one. */
 bool pycoll_ends_at_owners(const pycoll_setup *setup, const pycoll_schedule *schedule);
+
+/* The bytes of one unit on the network. */
+size_t pycoll_wire_unit_bytes(const pycoll_setup *setup, const pycoll_call *call,
+                              const pycoll_schedule *schedule);
+
+/* The units of the whole vector that one unit of a lane's range stands for. */
+double pycoll_parts_in_unit(const pycoll_setup *setup, const pycoll_call *call);
 
 #endif

@@ -1,6 +1,9 @@
 /* Which schedules may serve a call, and which of them is cheapest. */
 #include "plan/cut.h"
+#include "plan/phase.h"
 #include "plan/sums.h"
+
+#include <math.h>
 
 static const pycoll_method_entry *const table[PYCOLL_METHODS] = {
     [PYCOLL_BY_RING] = &pycoll_by_ring,
@@ -64,7 +67,7 @@ int pycoll_candidates(const pycoll_setup *setup, const pycoll_call *call,
     }
     int fit = 0;
     for (int at = 0; at < count; at++)
-        if (!pycoll_rounds_too_often(setup, call, &candidates[at]))
+        if (call->sums != PYCOLL_NARROW || !pycoll_has_long_chain(setup, &candidates[at]))
             candidates[fit++] = candidates[at];
     return fit;
 }
@@ -129,4 +132,42 @@ bool pycoll_select_zero_copy(const pycoll_setup *setup, const pycoll_call *call,
         }
     }
     return false;
+}
+
+/* The time of the cheapest schedule, and whether that has a long chain. */
+static double least_seconds(const pycoll_setup *setup, pycoll_call call, pycoll_sums sums,
+                            bool *is_long) {
+    pycoll_schedule candidates[PYCOLL_MAX_CANDIDATES];
+    double seconds = INFINITY;
+    call.sums = sums;
+    for (int at = pycoll_candidates(setup, &call, candidates) - 1; at >= 0; at--) {
+        if (candidates[at].seconds <= seconds) {
+            seconds = candidates[at].seconds;
+            *is_long = pycoll_has_long_chain(setup, &candidates[at]);
+        }
+    }
+    return seconds;
+}
+
+enum { LEAST_NARROW_BYTES = 256 << 10 };
+
+/* Where the best way through the network is too long a chain, the next best may gain nothing. */
+static bool can_be_narrow(const pycoll_setup *setup, const pycoll_call *call) {
+    size_t ranks = pycoll_has_parts(call) ? (size_t)setup->embedding->ranks : 1;
+    size_t elements = call->total > 0 ? call->total : call->count * ranks;
+    if (call->dtype > PYCOLL_FLOAT32 || setup->embedding->nodes == 1 ||
+        elements * pycoll_dtype_bytes(call->dtype) < LEAST_NARROW_BYTES)
+        return false;
+    bool is_long = false;
+    double narrow_s = least_seconds(setup, *call, PYCOLL_NARROW, &is_long);
+    double accurate_s = least_seconds(setup, *call, PYCOLL_ACCURATE, &is_long);
+    return isfinite(narrow_s) && (!is_long || narrow_s < accurate_s);
+}
+
+pycoll_sums pycoll_sums_for(const pycoll_setup *setup, const pycoll_call *call) {
+    bool adds_floats = pycoll_call_reduces(call) && call->dtype >= PYCOLL_FLOAT16 &&
+                       (call->op == PYCOLL_SUM || call->op == PYCOLL_AVG);
+    if (!adds_floats || (setup->sums == PYCOLL_NARROW && !can_be_narrow(setup, call)))
+        return PYCOLL_ACCURATE;
+    return setup->sums;
 }

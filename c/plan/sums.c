@@ -12,60 +12,17 @@
 
 #include "plan/phase.h"
 
-#include <math.h>
 #include <string.h>
 
 enum {
-    LEAST_NARROW_BYTES = 256 << 10,
     /* A chain of h roundings costs about 0.17% x sqrt(h / 2), so this one 1%. Beyond 256, a term no
      * longer changes a sum of its like at all. */
     LONGEST_NARROW_CHAIN = 64
 };
 
-static bool has_long_chain(const pycoll_setup *setup, const pycoll_schedule *schedule) {
+bool pycoll_has_long_chain(const pycoll_setup *setup, const pycoll_schedule *schedule) {
     return schedule->entry->shape &&
            schedule->entry->shape(setup, schedule).depth > LONGEST_NARROW_CHAIN;
-}
-
-bool pycoll_rounds_too_often(const pycoll_setup *setup, const pycoll_call *call,
-                             const pycoll_schedule *schedule) {
-    return call->sums == PYCOLL_NARROW && has_long_chain(setup, schedule);
-}
-
-/* The time of the cheapest schedule, and whether that has a long chain. */
-static double least_seconds(const pycoll_setup *setup, pycoll_call call, pycoll_sums sums,
-                            bool *is_long) {
-    pycoll_schedule candidates[PYCOLL_MAX_CANDIDATES];
-    double seconds = INFINITY;
-    call.sums = sums;
-    for (int at = pycoll_candidates(setup, &call, candidates) - 1; at >= 0; at--) {
-        if (candidates[at].seconds <= seconds) {
-            seconds = candidates[at].seconds;
-            *is_long = has_long_chain(setup, &candidates[at]);
-        }
-    }
-    return seconds;
-}
-
-/* Where the best way through the network is too long a chain, the next best may gain nothing. */
-static bool can_be_narrow(const pycoll_setup *setup, const pycoll_call *call) {
-    size_t ranks = pycoll_has_parts(call) ? (size_t)setup->embedding->ranks : 1;
-    size_t elements = call->total > 0 ? call->total : call->count * ranks;
-    if (call->dtype > PYCOLL_FLOAT32 || setup->embedding->nodes == 1 ||
-        elements * pycoll_dtype_bytes(call->dtype) < LEAST_NARROW_BYTES)
-        return false;
-    bool is_long = false;
-    double narrow_s = least_seconds(setup, *call, PYCOLL_NARROW, &is_long);
-    double accurate_s = least_seconds(setup, *call, PYCOLL_ACCURATE, &is_long);
-    return isfinite(narrow_s) && (!is_long || narrow_s < accurate_s);
-}
-
-pycoll_sums pycoll_sums_for(const pycoll_setup *setup, const pycoll_call *call) {
-    bool adds_floats = pycoll_call_reduces(call) && call->dtype >= PYCOLL_FLOAT16 &&
-                       (call->op == PYCOLL_SUM || call->op == PYCOLL_AVG);
-    if (!adds_floats || (setup->sums == PYCOLL_NARROW && !can_be_narrow(setup, call)))
-        return PYCOLL_ACCURATE;
-    return setup->sums;
 }
 
 pycoll_status pycoll_check_sums(const pycoll_setup *setup, const pycoll_call *call) {
@@ -82,10 +39,6 @@ pycoll_status pycoll_check_sums(const pycoll_setup *setup, const pycoll_call *ca
                            "a reproducible sum has room for %d ranks, not %d. Use smaller groups.",
                            1 << PYCOLL_REPRODUCIBLE_RANK_BITS, setup->embedding->ranks);
     return PYCOLL_OK;
-}
-
-bool pycoll_distributes_partials(const pycoll_call *call) {
-    return call->sums == PYCOLL_NARROW && call->dtype == PYCOLL_FLOAT32;
 }
 
 bool pycoll_needs_scales(const pycoll_setup *setup, const pycoll_call *call,

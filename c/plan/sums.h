@@ -4,12 +4,8 @@
 
 #include "plan/plan.h"
 
-/* Whether a schedule would round an element to 16 bits too many times in a row. */
-bool pycoll_rounds_too_often(const pycoll_setup *setup, const pycoll_call *call,
-                             const pycoll_schedule *schedule);
-
-/* Whether an allreduce distributes its results as partial ones, because those are smaller. */
-bool pycoll_distributes_partials(const pycoll_call *call);
+/* Whether a narrow sum by this schedule would round an element too many times in a row. */
+bool pycoll_has_long_chain(const pycoll_setup *setup, const pycoll_schedule *schedule);
 
 /* Whether each fragment's program comes after one that finds its elements' scales. */
 bool pycoll_needs_scales(const pycoll_setup *setup, const pycoll_call *call,

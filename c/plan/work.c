@@ -1,6 +1,5 @@
 #include "plan/work.h"
 
-#include "plan/cost.h"
 #include "plan/phase.h"
 #include "support/workers.h"
 

@@ -145,12 +145,11 @@ static void prepare(rank_state *rank, pycoll_plan plan) {
 
     if (call->total > 0)
         *(pycoll_call_reduces(call) ? &plan.in_offsets : &plan.out_offsets) = offsets;
-    *operation = (pycoll_operation){
-        .plan = plan,
-        .recipe = {.schedule = *plan.schedule, .scratch = pycoll_plan_scratch(&plan)},
-        .in = in,
-        .out = allocate(count_in(PYCOLL_OUT, call, workers, plan.rank) * bytes)};
-    pycoll_describe_data(operation);
+    *operation =
+        (pycoll_operation){.plan = plan,
+                           .recipe = pycoll_recipe_of(&plan),
+                           .in = in,
+                           .out = allocate(count_in(PYCOLL_OUT, call, workers, plan.rank) * bytes)};
     rank->slot = pycoll_slot_create(0, 0, capacity);
     rank->scratch = allocate(pycoll_slot_scratch_bytes(&operation->recipe));
     for (size_t index = 0; index < given; index++)

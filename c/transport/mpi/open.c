@@ -119,9 +119,15 @@ static pycoll_status progress(pycoll_wire *wire, bool *moved) {
     pycoll_status status = pycoll_requests_poll(&self->steps, moved);
     if (was_opening && wire->opening.pending == 0)
         pycoll_link_remove(&self->link);
-    if (was_opening && status != PYCOLL_OK)
+    if (was_opening && status != PYCOLL_OK) {
         wire->established = true; /* it fails on all ranks, so nobody needs telling */
-    else if (was_opening && wire->opening.pending == 0)
+        return pycoll_fail(status,
+                           "MPI gave the group no communicator, probably because it has run out "
+                           "of them. Close groups or free communicators, and try again. In "
+                           "detail, %s",
+                           pycoll_last_error());
+    }
+    if (was_opening && wire->opening.pending == 0)
         adopt_duplicate(self);
     return status == PYCOLL_OK ? pycoll_requests_poll(&self->messages, moved) : status;
 }
