@@ -74,13 +74,6 @@ def test_an_installation_runs(installed, tmp_path, way, mpi):
     assert "Results checked." in simulated
 
 
-@pytest.mark.parametrize("way", ["path", "wheel-mpich"])
-def test_an_installation_holds_the_simulator(installed, tmp_path, way):
-    words = ["simulate", "--topology", "2x2", "--bytes", "64KiB"]
-
-    assert "Results checked." in run(installed[way] / "pycoll", *words, cwd=tmp_path)
-
-
 def test_python_started_in_the_checkout_finds_the_extension(installed):
     script = "import pycoll.integrations, pycoll._native; print(pycoll.__file__)"
 

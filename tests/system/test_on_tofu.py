@@ -26,7 +26,8 @@ def test_every_collective_is_right_under_many_seeds(tofu):
     ("file", "cases"),
     [
         ("test_collectives.py", "3-3:mesh"),
-        ("test_faults.py", "6:mesh or ends_early and exits"),
+        ("test_faults.py", "6:mesh or ends_early and exits or sigint or have_not_arrived"),
+        ("test_sums.py", "documented_bits and mesh"),
         ("frameworks/test_deepspeed.py", "zero3-torus"),
     ],
 )
@@ -70,3 +71,22 @@ def test_torus_loads_six_interfaces_equally_and_takes_one_hop(tofu):
         mean = sum(load.values()) / (64 * 6)
         print(f"{ends}: {min(load.values()) / mean:.3f} to {max(load.values()) / mean:.3f}")
         assert list(load.values()) == pytest.approx([mean] * (64 * 6), rel=0.05)
+
+
+def test_gather_and_alltoall_keep_to_32_senders_into_a_node(tofu):
+    script = """
+        import os, numpy as np, pycoll
+        from mpi4py import MPI
+
+        with pycoll.Group(MPI.COMM_WORLD, os.environ["TOFU_EMULATOR_JOB"]) as group:
+            ranks = np.arange(48).repeat(8192)
+            whole = pycoll.gather(group, np.full(8192, group.rank), root=5)
+            assert group.rank != 5 or (whole == ranks).all()
+            assert (pycoll.alltoall(group, ranks + group.rank) == ranks + group.rank).all()
+    """
+    job = write_job(tofu.folder / "job.csv", job_3d((4, 3, 4), origin=(0, 0, 0)))
+
+    result = launch(48, script, env=tofu.variables(job=job, seed=1), timeout_s=LIMIT_S)
+
+    assert (result.returncode, tofu.breaches()) == (0, []), result.output
+    assert len({flow["rank"] for flow in tofu.flows()}) == 48
