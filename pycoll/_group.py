@@ -280,9 +280,12 @@ class Group(front.GroupBase):
     def __repr__(self) -> str:
         return f"<pycoll.Group: rank {self._rank} of {self._size}>"
 
-    def _set_timeout(self, timeout_s: float) -> None:
-        """On this rank alone."""
-        lib.pycoll_group_set_timeout(self._live_handle(), timeout_s)
+    def _set_timeout(self, timeout_s: float) -> float:
+        """On this rank alone. Returns the former one."""
+        return float(lib.pycoll_group_set_timeout(self._live_handle(), timeout_s))
+
+    def _count_nodes(self) -> int:
+        return int(lib.pycoll_group_setup(self._live_handle()).embedding.nodes)
 
     def _reject(self, error: Exception) -> None:
         """Take this rank's turn without the call that raised `error`."""

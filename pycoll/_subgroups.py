@@ -23,7 +23,7 @@ _SHOWN = 30
 
 def _summary(members: Sequence[int]) -> NDArray[np.int64]:
     """A hash of the list, its length and its beginning."""
-    digest = hashlib.sha256(np.array(members, np.int64)).digest()
+    digest = hashlib.sha256(np.array(members, np.int64).data).digest()
     shown = [*members[:_SHOWN], *[0] * (_SHOWN - len(members))]
     return np.array([int.from_bytes(digest[:7], "little"), len(members), *shown], np.int64)
 
@@ -89,7 +89,7 @@ def make_communicator(group: Any, members: Sequence[int]) -> MPI.Intracomm:
     from mpi4py import MPI
 
     with _mpi.blocking():
-        private = MPI.Intracomm.fromhandle(lib.pycoll_group_mpi_comm(group))
+        private = MPI.Intracomm(MPI.Comm.fromhandle(lib.pycoll_group_mpi_comm(group)))
         everyone = private.Get_group()
         chosen = everyone.Incl(members)
         comm = MPI.Intracomm(private.Create_group(chosen, MPI.COMM_WORLD.Get_attr(MPI.TAG_UB) or 0))

@@ -26,8 +26,8 @@ pycoll_status pycoll_dismiss_aggregators(pycoll_group *group, bool wait);
 /* Fail the group on all its ranks, because the caller has found that two of them disagree. */
 pycoll_status pycoll_group_mismatch(pycoll_group *group, int rank, int other, const char *cause);
 
-/* Change this rank's timeout_s, which must be positive. */
-void pycoll_group_set_timeout(pycoll_group *group, double timeout_s);
+/* Change this rank's timeout_s, which must be positive. Returns the former one. */
+double pycoll_group_set_timeout(pycoll_group *group, double timeout_s);
 
 /* The handle of the group's private communicator, whose highest tag is free. */
 uintptr_t pycoll_group_mpi_comm(const pycoll_group *group);

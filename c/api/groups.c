@@ -86,10 +86,11 @@ pycoll_status pycoll_group_mismatch(pycoll_group *group, int rank, int other, co
     return status;
 }
 
-void pycoll_group_set_timeout(pycoll_group *group, double timeout_s) {
+double pycoll_group_set_timeout(pycoll_group *group, double timeout_s) {
     if (enter(group) == PYCOLL_OK)
-        pycoll_group_change_timeout(group, timeout_s);
+        timeout_s = pycoll_group_change_timeout(group, timeout_s);
     pycoll_engine_unlock(pycoll_facts_of(group)->engine);
+    return timeout_s;
 }
 
 pycoll_totals pycoll_group_totals(const pycoll_group *group) {

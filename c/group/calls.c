@@ -97,6 +97,8 @@ pycoll_status pycoll_group_fail_on_mismatch(pycoll_group *group, int rank, int o
     return pycoll_recall_failure(group);
 }
 
-void pycoll_group_change_timeout(pycoll_group *group, double timeout_s) {
+double pycoll_group_change_timeout(pycoll_group *group, double timeout_s) {
+    double former_s = group->roster.timeout_s;
     group->roster.timeout_s = timeout_s;
+    return former_s;
 }

@@ -65,7 +65,7 @@ pycoll_status pycoll_group_dismiss_aggregators(pycoll_group *group, bool wait);
 pycoll_status pycoll_group_serve_workers(pycoll_group *group);
 pycoll_status pycoll_group_fail_on_mismatch(pycoll_group *group, int rank, int other,
                                             const char *cause);
-void pycoll_group_change_timeout(pycoll_group *group, double timeout_s);
+double pycoll_group_change_timeout(pycoll_group *group, double timeout_s);
 pycoll_totals pycoll_group_sum_up(const pycoll_group *group);
 
 /* ---- Calls, whose arguments have been checked ---- */

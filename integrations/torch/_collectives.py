@@ -7,7 +7,7 @@ Which operations it starts depends only on sizes that all ranks share.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -15,15 +15,18 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 import pycoll
+from pycoll._integration import blame, is_within_node
 from pycoll.integrations.torch._tensors import Array, as_array
 from pycoll.integrations.torch._work import Work
 
-# Below this size, copying the tensors of a list costs less than one collective for each of them.
+# Below this size, copying the tensors of a list costs less than one call for each of them. Between
+# nodes a list is always packed: one call follows the links, and limits the senders into a node.
 PACK_BELOW_BYTES = 64 * 1024
 
 _LIST_TAG = 0
 
-_OPS = {
+OpName = Literal["sum", "avg", "prod", "min", "max", "band", "bor", "bxor"]
+_OPS: dict[str, OpName] = {
     "SUM": "sum",
     "AVG": "avg",
     "PRODUCT": "prod",
@@ -36,7 +39,7 @@ _OPS = {
 OPS_BY_NUMBER = {int(getattr(ReduceOp.RedOpType, name)): op for name, op in _OPS.items()}
 
 
-def op_name(reduce_op: Any) -> str:
+def op_name(reduce_op: Any) -> OpName:
     kind = getattr(reduce_op, "op", reduce_op)
     try:
         return OPS_BY_NUMBER[int(kind)]
@@ -90,14 +93,17 @@ def reduce_scatter(
 def alltoall(
     work: Work, output: Tensor, tensor: Tensor, out_splits: list[int], splits: list[int]
 ) -> list[Tensor]:
-    work.run(
-        "alltoall",
-        _moved(tensor),
-        out=_moved(output),
-        splits=list(map(int, splits)) or None,
-        out_splits=list(map(int, out_splits)) or None,
-    )
+    rows = {}
+    if splits or out_splits:
+        rows["splits"] = _rows_of_each_rank(work, tensor, splits)
+        rows["out_splits"] = _rows_of_each_rank(work, output, out_splits)
+    work.run("alltoall", _moved(tensor), out=_moved(output), **rows)
     return [output]
+
+
+def _rows_of_each_rank(work: Work, tensor: Tensor, splits: list[int]) -> list[int]:
+    """To torch, an empty list means equal parts."""
+    return list(map(int, splits)) or [len(tensor) // work.group.size] * work.group.size
 
 
 def gather_single(work: Work, output: Tensor, tensor: Tensor, root: int) -> list[Tensor]:
@@ -111,7 +117,7 @@ def allgather_list(work: Work, outputs: list[Tensor], tensor: Tensor) -> list[Te
     own = _moved(tensor)
     parts = _parts(work, [_moved(output) for output in outputs], own, even=False)
     splits = _uneven_sizes(parts)
-    if splits or not _is_large(own):
+    if splits or not _is_large(work, own):
         work.run("allgather", own.reshape(-1), out=_unpacked_later(work, parts), splits=splits)
     else:
         parts[work.group.rank][...] = own.reshape(parts[work.group.rank].shape)
@@ -125,7 +131,7 @@ def reduce_scatter_list(work: Work, output: Tensor, inputs: list[Tensor], op: st
     own = as_array(output)
     parts = _parts(work, [as_array(tensor) for tensor in inputs], own, even=False)
     splits = _uneven_sizes(parts)
-    if splits or not _is_large(own):
+    if splits or not _is_large(work, own):
         work.run("reduce_scatter", _packed(parts), op=op, out=own, splits=splits)
     else:
         for root, part in enumerate(parts):
@@ -144,8 +150,8 @@ def gather(work: Work, outputs: list[Tensor], tensor: Tensor, root: int) -> list
     own = _moved(tensor).reshape(-1)
     is_root = work.group.rank == root
     parts = _parts(work, [_moved(output) for output in outputs], own) if is_root else []
-    whole = _unpacked_later(work, _small(parts)) if is_root else None
-    work.run("gather", *_small([own]), root=root, out=whole)
+    whole = _unpacked_later(work, _small(work, parts)) if is_root else None
+    work.run("gather", *_small(work, [own]), root=root, out=whole)
     _exchange_large(work, sent={root: own}, received=dict(enumerate(parts)))
     return outputs
 
@@ -154,8 +160,8 @@ def scatter(work: Work, output: Tensor, inputs: list[Tensor], root: int) -> list
     own = _moved(output)
     is_root = work.group.rank == root
     parts = _parts(work, [_moved(tensor) for tensor in inputs], own) if is_root else []
-    whole = _packed(_small(parts)) if is_root else None
-    work.run("scatter", whole, root=root, out=_small([own])[0])
+    whole = _packed(_small(work, parts)) if is_root else None
+    work.run("scatter", whole, root=root, out=_small(work, [own])[0])
     _exchange_large(work, sent=dict(enumerate(parts)), received={root: own})
     return [output]
 
@@ -165,32 +171,32 @@ def alltoall_list(work: Work, outputs: list[Tensor], inputs: list[Tensor]) -> li
     received = _parts(work, [_moved(t) for t in outputs], sent[work.group.rank], even=False)
     work.run(
         "alltoall",
-        _packed(_small(sent)),
-        out=_unpacked_later(work, _small(received)),
-        splits=[part.size for part in _small(sent)],
-        out_splits=[part.size for part in _small(received)],
+        _packed(_small(work, sent)),
+        out=_unpacked_later(work, _small(work, received)),
+        splits=[part.size for part in _small(work, sent)],
+        out_splits=[part.size for part in _small(work, received)],
     )
     _exchange_large(work, dict(enumerate(sent)), dict(enumerate(received)))
     return outputs
 
 
-def _is_large(part: Array) -> bool:
-    return part.nbytes >= PACK_BELOW_BYTES
+def _is_large(work: Work, part: Array) -> bool:
+    return part.nbytes >= PACK_BELOW_BYTES and is_within_node(work.group)
 
 
-def _small(parts: list[Array]) -> list[Array]:
+def _small(work: Work, parts: list[Array]) -> list[Array]:
     """The parts, with an empty one in place of each large one."""
-    return [np.empty(0, part.dtype) if _is_large(part) else part for part in parts]
+    return [np.empty(0, part.dtype) if _is_large(work, part) else part for part in parts]
 
 
 def _exchange_large(work: Work, sent: dict[int, Array], received: dict[int, Array]) -> None:
     for peer, part in received.items():
-        if _is_large(part) and peer == work.group.rank:
+        if _is_large(work, part) and peer == work.group.rank:
             part[...] = sent[peer].reshape(part.shape)
-        elif _is_large(part):
+        elif _is_large(work, part):
             work.start("recv", part, peer, tag=_LIST_TAG)
     for peer, part in sent.items():
-        if _is_large(part) and peer != work.group.rank:
+        if _is_large(work, part) and peer != work.group.rank:
             work.start("send", part, peer, tag=_LIST_TAG)
 
 
@@ -203,12 +209,13 @@ def _allreduce_sparse(group: pycoll.Group, tensor: Tensor, op: str) -> None:
     layouts = pycoll.allgather(group, np.array([[len(values), own.sparse_dim(), *own.shape]]))
     for rank, layout in enumerate(layouts):
         if (layout[1:] != layouts[0, 1:]).any():
-            raise pycoll.MismatchError(
+            error = pycoll.MismatchError(
                 "ranks disagree on a sparse allreduce:\n"
                 f"  rank 0: shape {layouts[0, 2:].tolist()}, {layouts[0, 1]} sparse axes\n"
                 f"  rank {rank}: shape {layout[2:].tolist()}, {layout[1]} sparse axes\n"
                 "Pass the same shape on every rank."
             )
+            raise blame(error, 0, rank)
     counts = layouts[:, 0].tolist()
 
     def rows_of_all_ranks(rows: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 import pycoll
+from pycoll._integration import blame
 from pycoll.integrations.torch._tensors import Array, as_array
 
 _PACK_BELOW_BYTES = 1 << 16
@@ -61,11 +62,12 @@ def check_same_model(
     other = broadcast_bytes(group, "\n".join(mine).encode(), rank).decode().split("\n")
     pairs = itertools.zip_longest(first, other, fillvalue="nothing more")
     expected, found = next(pair for pair in pairs if pair[0] != pair[1])
-    raise pycoll.MismatchError(
+    error = pycoll.MismatchError(
         "ranks disagree on what DistributedDataParallel wraps:\n"
         f"  rank 0: {expected}\n  rank {rank}: {found}\n"
         "Pass the same model and arguments on every rank."
     )
+    raise blame(error, 0, rank)
 
 
 def _strides(tensor: torch.Tensor) -> object:

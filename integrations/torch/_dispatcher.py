@@ -108,7 +108,7 @@ def install_kernels(our_class: type) -> object:
             operator = getattr(torch.ops.c10d, name).default
             kernel = functools.partial(_kernel, our_class, operator, method)
             # The last key before the device's own, whose kernel other backends still need.
-            library.impl(name, kernel, "BackendSelect", with_keyset=True)
+            library.impl(name, kernel, "BackendSelect", with_keyset=True)  # type: ignore[no-untyped-call]
     return library
 
 

@@ -267,9 +267,15 @@ class ProcessGroup(dist.ProcessGroup):
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False
     ) -> None:
-        work = Work(self.group, "barrier", blocking=False)
-        work.run("barrier")
-        work.wait(timeout)
+        """The group's own timeout names all the late ranks, so it stands in for `timeout`."""
+        if not timeout or timeout <= timedelta(0):
+            pycoll.barrier(self.group)
+            return
+        former_s = set_timeout(self.group, timeout.total_seconds())
+        try:
+            pycoll.barrier(self.group)
+        finally:
+            set_timeout(self.group, former_s)
 
     @_call("send")
     def send(self, work: Work, tensors: Tensors, dest: int, tag: int) -> Tensors:

@@ -17,7 +17,7 @@ from mpi4py import MPI
 from torch._C._distributed_c10d import Store
 
 import pycoll
-from pycoll._integration import before_finalize, mpi_turn
+from pycoll._integration import before_finalize, blame, mpi_turn
 from pycoll.integrations.torch._polling import poll
 from pycoll.integrations.torch._store_node import Node, Request
 
@@ -118,11 +118,12 @@ class MpiStore(Store):
         answers = self._service.ask(requests, timeout_s)
         for index, request in enumerate(requests):
             if index not in answers:
-                raise pycoll.CollectiveTimeout(
+                error = pycoll.CollectiveTimeout(
                     f"the store did not answer {request.method}({request.key!r}) in "
                     f"{timeout_s:g} s. Check that rank {request.owner}, which holds that key, "
                     "and all other ranks are running."
                 )
+                raise blame(error, request.owner)
             if isinstance(answers[index], Exception):
                 raise answers[index]
         return [answers[index] for index in range(len(requests))]

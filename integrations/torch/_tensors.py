@@ -51,7 +51,7 @@ def as_array(tensor: torch.Tensor, *, opaque: bool = False) -> Array:
     """A writable view of a dense CPU tensor, with its shape and strides.
 
     With `opaque`, for data that is only moved, a type that pycoll cannot reduce (such as float8)
-    appears as unsigned integers of its width.
+    appears as a record of its name and width, so that ranks still compare it.
     """
     if not tensor.is_cpu or tensor.layout is not torch.strided:
         raise ValueError(
@@ -64,11 +64,10 @@ def as_array(tensor: torch.Tensor, *, opaque: bool = False) -> Array:
             "Pass tensor.resolve_conj().resolve_neg()."
         )
     dtype = tensor.dtype
-    type_string = _TYPE_STRINGS.get(dtype)
-    if type_string is None:
-        if not opaque or tensor.is_quantized:
-            raise TypeError(f"pycoll cannot do this with {dtype}. Convert the tensor with .to().")
-        type_string = np.dtype(f"u{tensor.element_size()}").str
+    is_record = dtype not in _TYPE_STRINGS
+    if is_record and (not opaque or tensor.is_quantized):
+        raise TypeError(f"pycoll cannot do this with {dtype}. Convert the tensor with .to().")
+    type_string = f"|V{tensor.element_size()}" if is_record else _TYPE_STRINGS[dtype]
     if tensor.numel() == 0:
         array = np.empty(tuple(tensor.shape), type_string)
     elif tensor.data_ptr() <= tensor.storage_offset() * tensor.element_size():
@@ -78,6 +77,8 @@ def as_array(tensor: torch.Tensor, *, opaque: bool = False) -> Array:
         )
     else:
         array = np.asarray(_Memory(tensor, type_string))
+    if is_record:
+        return array.view([(str(dtype), type_string)])
     if dtype is torch.bfloat16:
         import ml_dtypes  # some versions take a second to import
 

@@ -30,8 +30,9 @@ def test_mismatch(torch, dist, rank, way):
 
 def test_sparse_mismatch(torch, dist, rank):
     tensor = torch.eye(4 if rank == 3 else 3).to_sparse()
-    with pytest.raises(pycoll.MismatchError, match=r"rank 3: shape \[4, 4\]"):
+    with pytest.raises(pycoll.MismatchError, match=r"rank 3: shape \[4, 4\]") as caught:
         dist.all_reduce(tensor)
+    assert caught.value.ranks == (0, 3)
 
 
 @pytest.mark.parametrize("flaw", ["layout", "freed", "list"])

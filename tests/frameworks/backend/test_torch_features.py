@@ -1,5 +1,6 @@
 """What torch builds on a backend works on ours as on gloo."""
 
+import time
 from datetime import timedelta
 
 import pytest
@@ -220,8 +221,60 @@ def test_each_way_to_give_a_timeout(torch, dist, comm, rank, way):
             call()
         assert caught.type is pycoll.CollectiveTimeout or torch.__version__ < "2.8"
     comm.Barrier()
-    if rank == 1 and way != "group":  # the call is still running
-        dist.barrier(group) if way == "monitored" else dist.all_reduce(torch.ones(1), group=group)
+    if rank == 1 and way == "call":  # it is still running
+        dist.all_reduce(torch.ones(1), group=group)
+
+
+def test_a_monitored_barrier_names_the_late_rank_and_keeps_the_groups_timeout(dist, comm, rank):
+    group = dist.new_group()
+    dist.monitored_barrier(group, timedelta(seconds=1))
+    time.sleep(1.5 * rank)
+    dist.barrier(group)
+
+    if rank == 0:
+        with pytest.raises(pycoll.CollectiveTimeout) as caught:
+            dist.monitored_barrier(group, timedelta(seconds=0.5))
+        assert caught.value.ranks == (1,)
+    comm.Barrier()
+
+
+def test_all_to_all_takes_a_missing_list_of_splits_as_equal_parts(torch, dist, rank):
+    output = torch.empty(4 if rank == 0 else 3)
+    splits = {"input_split_sizes": [2, 1]}
+    if rank == 1:
+        splits = {"output_split_sizes": [1, 2]}
+    dist.all_to_all_single(output, torch.arange(3.0 + rank) + 10 * rank, **splits)
+    assert output.tolist() == [[0, 1, 10, 11], [2, 12, 13]][rank]
+
+
+def test_types_that_are_only_moved_are_still_compared(torch, dist, rank):
+    if not hasattr(torch, "float8_e5m2"):
+        pytest.skip("this torch has no float8")
+    dtype = [torch.float8_e5m2, torch.float8_e4m3fn][rank]
+    with pytest.raises(RuntimeError, match=r"ranks disagree"):
+        dist.broadcast(torch.zeros(4, dtype=dtype), 0, group=dist.new_group())
+
+
+def test_between_nodes_a_list_of_long_tensors_takes_one_call(torch, idle_dist, group_of, comm):
+    idle_dist.init_process_group("pycoll", pg_options={"topology": "2"})
+    inputs = [torch.full((50_000,), 10.0 * comm.rank + peer) for peer in range(2)]
+    outputs = [torch.empty(50_000) for _ in range(2)]
+    before = group_of().stats()["calls"]
+
+    idle_dist.all_to_all(outputs, inputs)
+    assert [part.unique().item() for part in outputs] == [comm.rank, 10 + comm.rank]
+    idle_dist.all_gather(outputs, inputs[0])
+    assert [part.unique().item() for part in outputs] == [0, 10]
+    assert group_of().stats()["calls"] == before + 2
+
+
+def test_sums_are_chosen_by_the_options(torch, idle_dist, comm):
+    idle_dist.init_process_group("pycoll", pg_options={"topology": "2", "sums": "narrow"})
+    long, short = torch.full((1 << 17,), 1.001), torch.full((4,), 1.001)
+    idle_dist.all_reduce(long)
+    idle_dist.all_reduce(short)
+    assert long.unique().item() == 2
+    assert short.unique().item() == pytest.approx(2.002)
 
 
 def test_a_list_of_uneven_tensors_takes_one_call(torch, dist, group_of, rank):
