@@ -53,7 +53,7 @@ static pycoll_status fill(const pycoll_group *group, const pycoll_setup *setup,
         return status;
     pycoll_plan plan = plan_for(group, setup, call, schedule);
     cached->recipe = pycoll_recipe_of(&plan);
-    bool on_one_node = group->node && setup->embedding->nodes == 1 &&
+    bool on_one_node = group->node && group->embedding->nodes == 1 &&
                        schedule->method != PYCOLL_BY_MPI &&
                        schedule->method != PYCOLL_BY_AGGREGATORS;
     for (pycoll_reach reach = 0; reach <= PYCOLL_SHARED_ARRAYS; reach++)

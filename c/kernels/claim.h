@@ -18,7 +18,8 @@ static inline void pycoll_claim_ahead(const char *data, size_t left) {
         return;
     for (size_t at = AHEAD_BYTES; at < AHEAD_BYTES + PYCOLL_CLAIMED_BYTES; at += LINE_BYTES) {
 #ifdef __x86_64__
-        __asm__("prefetchw %0" : : "m"(data[at])); /* the builtin needs a flag for this one */
+        /* NOLINTNEXTLINE(portability-no-assembler): the builtin needs a flag for this one. */
+        __asm__("prefetchw %0" : : "m"(data[at]));
 #else
         __builtin_prefetch(data + at, 1);
 #endif

@@ -158,6 +158,7 @@ static void reduce_one(const pycoll_reduction *reduction, const job *work, void 
     } else if (in_form != out_form && loops->convert[out_form] != NULL) {
         loops->convert[out_form](out, in, work->words, work->mean);
     } else if (out != in && work->words > 0) {
+        /* NOLINTNEXTLINE(*.UninitializedRead): a kernel has written it. */
         memcpy(out, in, work->words * loops->word_bytes[in_form]);
     }
 }

@@ -181,8 +181,9 @@ static void enter_fragments(account *books, int lane, double twins, double fragm
 static double enter_lane(account *books, int lane, double twins) {
     const pycoll_schedule *schedule = books->schedule;
     double window = schedule->window, units = (double)schedule->lane[lane].range.count;
+    int twin = lane + schedule->lanes / 2;
     if (twins > 1) /* a short vector may leave one of the two empty */
-        units = fmax(units, (double)schedule->lane[lane + schedule->lanes / 2].range.count);
+        units = fmax(units, (double)schedule->lane[twin].range.count);
     double each = ceil(units / window / (double)schedule->fragment), fragments = window * each;
     if (units == 0)
         return 0;

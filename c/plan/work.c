@@ -121,7 +121,8 @@ pycoll_work pycoll_local_work(const pycoll_cores *cores, const pycoll_setup *set
         add_copies(&sum, cores, passes * (all.value_bytes + all.staged_bytes) / 2, all.fragments);
     double domains = pycoll_planned_domains(setup, call, schedule);
     double ranks = setup->embedding->most_local / domains;
-    for (owners /= domains; ranks > 1; ranks = owners = domains, domains = 1) {
+    owners /= domains;
+    while (ranks > 1) { /* within each domain, and then across them */
         if (reduces)
             add_node_rounds(&sum, cores, setup, all, ranks, owners, true, 1);
         if (distributes)
@@ -129,6 +130,8 @@ pycoll_work pycoll_local_work(const pycoll_cores *cores, const pycoll_setup *set
                             pycoll_has_parts(call) ? 1 : owners);
         all.value_bytes /= owners; /* what is left to go across the domains */
         all.staged_bytes /= owners;
+        ranks = owners = domains;
+        domains = 1;
     }
     return sum;
 }

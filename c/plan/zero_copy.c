@@ -105,7 +105,7 @@ static double copied_bytes(const pycoll_call *call, int ranks) {
     if (call->collective == PYCOLL_ALLREDUCE)
         return (double)bytes;
     if (call->collective == PYCOLL_BROADCAST)
-        return (double)(bytes - bytes / (size_t)ranks + SYSTEM_CALL_BYTES);
+        return (double)bytes * (ranks - 1) / ranks + SYSTEM_CALL_BYTES;
     return (double)bytes * ranks + (ranks - 1.0) * SYSTEM_CALL_BYTES;
 }
 

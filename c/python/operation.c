@@ -49,13 +49,15 @@ static bool take_algorithm(draft *draft, PyObject *algorithm) {
 static bool reduce_elements(draft *draft, size_t count, PyObject *op) {
     const front_view *arr = draft->arr;
     long code = op ? code_in(front_package.OPS, op) : PYCOLL_SUM;
-    if (!pycoll_op_applies((pycoll_dtype)arr->code, (pycoll_op)code))
+    if (code < 0 || !pycoll_op_applies((pycoll_dtype)arr->code, (pycoll_op)code))
         code = front_number_in(
             PyObject_CallFunctionObjArgs(front_package.op_code, arr->dtype, op, NULL));
+    if (code < 0)
+        return false;
     draft->call->dtype = (pycoll_dtype)arr->code;
     draft->call->op = (pycoll_op)code;
     draft->call->count = count;
-    return code >= 0;
+    return true;
 }
 
 /* Make the call move `count` elements of the input's dtype: as bytes, if that is opaque. */

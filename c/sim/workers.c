@@ -38,9 +38,9 @@ void pycoll_workers_share(const pycoll_workers *workers, pycoll_task *task, cons
     pycoll_worker_pool *pool = workers->pool;
     int shares = pycoll_shares_for(workers, bytes), cores = 1 + rouse(pool, shares - 1, bytes);
     sim_tally of_core[PYCOLL_MOST_THREADS], all = {0};
+    for (int core = 0; core < cores; core++)
+        of_core[core] = (sim_tally){0};
     for (int share = 0; share < shares; share++) {
-        if (share < cores)
-            of_core[share] = (sim_tally){0};
         sim_keep_tally(&of_core[share % cores]);
         task(context, share, shares);
     }

@@ -11,9 +11,9 @@
 enum {
     /* The channels below this one carry the steps of collectives, one pipeline slot each. */
     PYCOLL_BOOTSTRAP_CHANNEL = 62,
-    PYCOLL_INBOX_CHANNEL, /* envelopes, received from PYCOLL_ANY_PEER */
+    PYCOLL_INBOX_CHANNEL = 63, /* envelopes, received from PYCOLL_ANY_PEER */
     /* From here on, a send completes only once it has met its receive. */
-    PYCOLL_FIRST_PAYLOAD_CHANNEL,
+    PYCOLL_FIRST_PAYLOAD_CHANNEL = 64,
     PYCOLL_ENVELOPE_BYTES = 16 << 10,
     PYCOLL_ANY_PEER = -1
 };

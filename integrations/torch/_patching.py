@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +10,15 @@ from typing import Any
 BACKEND = "pycoll"
 
 Arguments = dict[str, Any]
+
+# The leading parameters, which are the same in every torch. The functions cannot be asked, since
+# another library may have wrapped them in one of `*args`, as DeepSpeed does.
+_PARAMETERS = {
+    "init_process_group": "backend init_method timeout world_size rank store group_name pg_options",
+    "new_group": "ranks timeout backend pg_options",
+    "_new_process_group_helper": "group_size group_rank global_ranks_in_group backend",
+}
+_UNKNOWN = ("rank", "world_size")  # -1 if left out, where the others are None
 
 
 def names_pycoll(backend: object) -> bool:
@@ -23,9 +31,11 @@ def intercept(name: str, adjust: Callable[[Arguments], None]) -> None:
 
     @functools.wraps(original)
     def adjusted(*args: Any, **kwargs: Any) -> Any:
-        arguments = inspect.signature(original).bind(*args, **kwargs).arguments
+        names = _PARAMETERS[name].split()[: len(args)]
+        arguments = dict(zip(names, args), **kwargs)
         adjust(arguments)
-        return original(**arguments)
+        leading = [arguments.pop(each, -1 if each in _UNKNOWN else None) for each in names]
+        return original(*leading, *args[len(names) :], **arguments)
 
     replace(name, adjusted)
 

@@ -182,6 +182,7 @@ static bool take_letter(const loopback_wire *self, const posted_receive *posted,
 
 static bool has_earlier_twin(const loopback_wire *self, const posted_receive *posted) {
     for (const pycoll_link *link = self->receives.next; link != &posted->link; link = link->next) {
+        /* NOLINTNEXTLINE(*.Malloc): what was freed has left the list. */
         pycoll_address from = PYCOLL_ITEM(link, posted_receive, link)->from;
         if (from.peer == posted->from.peer && from.channel == posted->from.channel)
             return true;

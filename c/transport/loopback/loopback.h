@@ -28,8 +28,8 @@ void pycoll_loopback_free(pycoll_loopback *network);
 pycoll_wire *pycoll_loopback_wire(pycoll_loopback *network, const int *members, int size, int rank,
                                   int context);
 
-/* For a pycoll_host: its `doze`, and the `context` of that. */
-void pycoll_loopback_doze(void *endpoint, double seconds);
+/* For a pycoll_host: its `doze`, whose `context` is an endpoint. */
+void pycoll_loopback_doze(void *context, double seconds);
 void *pycoll_loopback_endpoint(pycoll_loopback *network, int rank);
 
 /* From now on, each message between these two ranks breaks their link in its direction with this

@@ -32,7 +32,13 @@ FAMILIES = {
         **_ATTENTION_BIAS,
         defaults={**_TIED, "head_dim": 256, "num_key_value_heads": 16, "hidden_act": "gelu"},
     ),
-    "gpt2": Family(False, True, True, True, {**_TIED, "attn_pdrop": 0.1, "resid_pdrop": 0.1}),
+    "gpt2": Family(
+        False,
+        True,
+        True,
+        True,
+        {**_TIED, "n_positions": 1024, "attn_pdrop": 0.1, "resid_pdrop": 0.1},
+    ),
     "gpt_neox": Family(
         False,
         **_ATTENTION_BIAS,
@@ -55,6 +61,7 @@ FAMILIES = {
                 ("enable_bias", "do_layer_norm_before", "layer_norm_elementwise_affine"), True
             ),
             "ffn_dim": 3072,
+            "max_position_embeddings": 2048,
             "activation_function": "relu",
             "dropout": 0.1,
         },
