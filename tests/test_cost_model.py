@@ -70,9 +70,9 @@ def test_mpi_never_gets_a_count_that_overflows_its_int(algorithm):
         (("1", 2), Call(512, algorithm="mpi"), lib.PYCOLL_SHARED_ARRAYS, False),
         (("2", 4), Call(512), lib.PYCOLL_SHARED_ARRAYS, False),
         (("1", 2), Call(2**20), lib.PYCOLL_KERNEL_COPY, False),
-        (("1", 4), Call(4095, "broadcast"), lib.PYCOLL_KERNEL_COPY, False),
-        (("1", 4), Call(4096, "broadcast"), lib.PYCOLL_KERNEL_COPY, True),
-        (("1", 5), Call(4096, "broadcast"), lib.PYCOLL_KERNEL_COPY, False),
+        (("1", 4), Call(32767, "broadcast"), lib.PYCOLL_KERNEL_COPY, False),
+        (("1", 4), Call(32768, "broadcast"), lib.PYCOLL_KERNEL_COPY, True),
+        (("1", 5), Call(32768, "broadcast"), lib.PYCOLL_KERNEL_COPY, False),
         (("1", 2), Call(2**18 + 1, "allgather"), lib.PYCOLL_KERNEL_COPY, False),
     ],
 )

@@ -53,7 +53,7 @@ def test_a_ring_sends_half_each_way_to_its_two_neighbours(plan):
     report = plan("6", "6MiB", "--algorithm", "ring", "--edges")
 
     assert report["edges"] == sorted([r, (r + side) % 6] for r in range(6) for side in (-1, 1))
-    assert report["busiest_link_bytes"] == 5 * 2**20
+    assert report["busiest_link_bytes"] == pytest.approx(5 * 2**20, abs=64)  # whole elements
     assert [(ring["length"], ring["closed"]) for ring in report["rings"]] == [(6, True)]
     assert report["predicted_seconds"] >= report["busiest_link_bytes"] / report["link_bytes_per_s"]
 

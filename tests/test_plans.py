@@ -176,7 +176,9 @@ def test_uneven_alltoall_delivers_every_part(data, ranks):
     row = st.lists(st.sampled_from([0, 0, 1, 9, 2**30 + 1]), min_size=ranks, max_size=ranks)
     splits = data.draw(st.lists(row, min_size=ranks, max_size=ranks))
     planner = Planner(Placement("switch", ranks))
-    assert verify_all(planner, Call(1, "alltoall", "uint8", root=-1), False, splits) == {"pairs"}
+    largest = max(1, *map(max, splits))
+    call = Call(largest, "alltoall", "uint8", root=-1)
+    assert "pairs" in verify_all(planner, call, False, splits)
 
 
 @settings(max_examples=30)

@@ -171,3 +171,21 @@ def test_run_refuses_a_wrong_command(launch, tmp_path, words, text):
     result = launch(None, [*RUN, *words], cwd=tmp_path)
     assert result.returncode == 2
     assert text in result.stderr
+
+
+def test_another_library_may_have_wrapped_torchs_functions_first(launch, tmp_path):
+    script = """
+        import torch, torch.distributed as dist
+        c10d = dist.distributed_c10d
+        helper = c10d._new_process_group_helper
+        c10d._new_process_group_helper = lambda *args, **kwargs: helper(*args, **kwargs)
+        import pycoll.integrations.torch
+
+        dist.init_process_group("pycoll")
+        one = torch.ones(1)
+        dist.all_reduce(one, group=dist.new_group([0, 1]))
+        assert one == 2
+    """
+    result = launch(2, [sys.executable, write(tmp_path / "wrapped.py", script)])
+
+    assert result.returncode == 0, result.output

@@ -49,8 +49,6 @@ def every_call(torch, dist, rank, group=None, async_op=False):
     call(dist.scatter, values(), [values(), values()] if rank == 1 else None, 1)
     call(dist.all_to_all_single, values(2 + 4 * rank), values(), [1 + 2 * rank] * 2, [1, 3])
     call(dist.barrier)
-    if hasattr(dist, "gather_single"):
-        call(dist.gather_single, values(), values(8), 1)
     with dist._coalescing_manager(group):
         dist.all_gather_into_tensor(values(8), values(), group)
     with dist._coalescing_manager(group):
@@ -236,6 +234,14 @@ def test_a_monitored_barrier_names_the_late_rank_and_keeps_the_groups_timeout(di
             dist.monitored_barrier(group, timedelta(seconds=0.5))
         assert caught.value.ranks == (1,)
     comm.Barrier()
+
+
+def test_gather_single_which_gloo_lacks(torch, dist, rank):
+    if not hasattr(dist, "gather_single"):
+        pytest.skip("it is new in torch 2.14")
+    whole = torch.zeros(4)
+    dist.gather_single(torch.full((2,), rank + 1.0), whole, 1)
+    assert rank == 0 or whole.tolist() == [1, 1, 2, 2]
 
 
 def test_all_to_all_takes_a_missing_list_of_splits_as_equal_parts(torch, dist, rank):
