@@ -46,12 +46,14 @@ step() {
 
 # Let Fujitsu's library do its best: room for its temporary buffers, and no setting that adds
 # copies or keeps it from Trinaryx.
+# shellcheck disable=SC2317 # run by its name
 race() (
     export OMPI_MCA_coll_tuned_prealloc_size=$((2 * largest_mib + 2))
     unset OMPI_MCA_common_tofu_use_memory_pool OMPI_MCA_coll_base_reduce_commute_safe
     launch "$@"
 )
 
+# shellcheck disable=SC2317
 race_trix6() {
     OMPI_MCA_coll_select_allreduce_algorithm=trix6 race "$@"
 }

@@ -75,9 +75,10 @@ int main(int argc, char **argv) {
                       comm);
         expect("allgather", out, total, 0, 1);
 
-        MPI_Reduce(rank == 1 ? send : in, memcpy(out, in, bytes), total, MPI_DOUBLE, MPI_SUM, 1,
-                   comm);
-        expect("reduce", out, total, 0, rank == 1 ? scale : 1 << rank);
+        int root = in_place ? 0 : 1; /* MPICH 4.0 itself crashes in place at any other root */
+        MPI_Reduce(rank == root ? send : in, memcpy(out, in, bytes), total, MPI_DOUBLE, MPI_SUM,
+                   root, comm);
+        expect("reduce", out, total, 0, rank == root ? scale : 1 << rank);
 
         MPI_Reduce_scatter(send, memcpy(out, in, bytes), uneven, MPI_DOUBLE, MPI_SUM, comm);
         expect("uneven reduce_scatter", out, uneven[rank], starts[rank], scale);
