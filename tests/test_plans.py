@@ -348,12 +348,13 @@ def test_scratch_and_mailboxes_stay_within_32_mib(local):
     planner = Planner(Placement("8x4x3", 96 * local))
     buffers = 3 * lib.pycoll_most_slots(planner.setup) * (local > 1)
     mailbox_bytes = buffers * lib.pycoll_mailbox_buffer_bytes(planner.setup)
-    for collective, dtype in itertools.product(ROUTED, ["float32", "bfloat16"]):
+    counts = [2**power for power in range(20, 29, 2)]
+    for collective, dtype, count in itertools.product(ROUTED, ["float32", "bfloat16"], counts):
         parts = 96 * local if collective in ("reduce_scatter", "allgather") else 1
-        call = Call(2**28 // parts, collective, dtype)
+        call = Call(count // parts, collective, dtype)
         for schedule in planner.candidates(call):
             each = lib.pycoll_plan_scratch(planner.plan(call, schedule, 0))
-            slots = schedule.lanes * schedule.window
+            slots = schedule.banks * schedule.lanes * schedule.window
             assert slots * (each.stage_bytes + each.inbox_bytes) + mailbox_bytes <= 32 * 2**20
 
 

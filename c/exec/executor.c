@@ -61,10 +61,19 @@ static int slots_of(const pycoll_recipe *recipe) {
     return recipe->schedule.lanes * recipe->schedule.window;
 }
 
+static int slots_in_all_banks(const pycoll_recipe *recipe) {
+    return slots_of(recipe) * recipe->schedule.banks;
+}
+
+static bool runs_on(const pycoll_operation *operation, const pycoll_slot *slot) {
+    return slot->index >= operation->first_slot &&
+           slot->index < operation->first_slot + operation->slots;
+}
+
 bool pycoll_executor_has_room(const pycoll_executor *executor, const pycoll_recipe *recipe) {
     return pycoll_link_is_alone(&executor->operations) ||
            (pycoll_slot_scratch_bytes(recipe) <= executor->stride &&
-            (size_t)slots_of(recipe) * executor->stride <= executor->scratch_bytes);
+            (size_t)slots_in_all_banks(recipe) * executor->stride <= executor->scratch_bytes);
 }
 
 static bool make_slots(pycoll_executor *executor, int slots) {
@@ -99,20 +108,22 @@ static void begin(const pycoll_executor *executor, pycoll_slot *slot, pycoll_ope
 }
 
 pycoll_status pycoll_executor_start(pycoll_executor *executor, pycoll_operation *operation) {
-    int slots = slots_of(&operation->recipe);
+    int slots = slots_in_all_banks(&operation->recipe);
     bool alone = pycoll_link_is_alone(&executor->operations);
     if (!make_slots(executor, slots) ||
         (alone && !divide_scratch(executor, slots, pycoll_slot_scratch_bytes(&operation->recipe))))
         return pycoll_out_of_memory("a collective's scratch space");
 
-    operation->slots = operation->unfinished = slots;
+    operation->slots = operation->unfinished = slots_of(&operation->recipe);
+    operation->first_slot = operation->bank * operation->slots;
     operation->steps = 0;
     operation->serial = executor->started++;
     pycoll_link_append(&executor->operations, &operation->link);
     if (alone || slots > executor->in_use)
         executor->in_use = slots;
     for (int index = 0; index < slots; index++)
-        if (executor->slot[index]->state == PYCOLL_IDLE)
+        if (executor->slot[index]->state == PYCOLL_IDLE &&
+            runs_on(operation, executor->slot[index]))
             begin(executor, executor->slot[index], operation);
     return PYCOLL_OK;
 }
@@ -126,7 +137,7 @@ static void take_next_operation(pycoll_executor *executor, pycoll_slot *slot) {
     slot->state = PYCOLL_IDLE;
     for (pycoll_link *link = done->link.next;
          link != &executor->operations && slot->state == PYCOLL_IDLE; link = link->next)
-        if (slot->index < PYCOLL_ITEM(link, pycoll_operation, link)->slots)
+        if (runs_on(PYCOLL_ITEM(link, pycoll_operation, link), slot))
             begin(executor, slot, PYCOLL_ITEM(link, pycoll_operation, link));
     if (--done->unfinished == 0)
         pycoll_link_remove(&done->link);

@@ -1,12 +1,14 @@
 /* The executor runs plans. It knows no group, and reaches other ranks only through transports.
  *
  * It has a row of pipeline slots, each with its own channel and scratch space. An operation uses
- * the first few. Each slot takes the operations in order, and starts on the next as soon as it has
- * done its own part of the last, so one call fills the pipeline while another drains it:
+ * one bank of neighbouring slots. Each slot takes its operations in order, and starts on the next
+ * as soon as it has done its own part of the last, so one call fills the pipeline while another
+ * drains it. Here call 1 has one bank of four slots, and the others take turns on two banks of two:
  *
- *     slot 0   | call 1      | call 2        | call 3
- *     slot 1   | call 1        | call 2        | call 3
- *     slot 2   | call 1          | call 2        |
+ *     slot 0   | call 1      | call 2        | call 4
+ *     slot 1   | call 1        | call 2        | call 4
+ *     slot 2   | call 1          | call 3        | call 5
+ *     slot 3   | call 1            | call 3        | call 5
  */
 #ifndef PYCOLL_EXECUTOR_H
 #define PYCOLL_EXECUTOR_H

@@ -23,6 +23,7 @@ typedef struct {
     bool tries_zero_copy; /* with the schedule below, and falls back on the recipe's */
     pycoll_schedule zero_copy;
     uint64_t signature; /* never 0, and unlike that of the operations just before */
+    int bank;           /* one of the schedule's, and the same on all ranks */
     const void *in;
     void *out;
 
@@ -32,7 +33,7 @@ typedef struct {
     /* The executor's own. */
     pycoll_link link;
     uint64_t serial;
-    int slots;
+    int first_slot, slots;
 } pycoll_operation;
 
 #endif

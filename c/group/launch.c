@@ -39,6 +39,7 @@ static pycoll_status prepare(pycoll_group *group, pycoll_running *running,
 
 static pycoll_status start(pycoll_group *group, pycoll_running *running, int role) {
     running->data.signature = signature_of(running->request, role);
+    running->data.bank = (int)(running->request->sequence % running->data.recipe.schedule.banks);
     return pycoll_executor_start(group->executor, &running->data);
 }
 

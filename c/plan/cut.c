@@ -85,9 +85,9 @@ static size_t room_for_scales(const pycoll_setup *setup, const pycoll_call *call
 /* A slot's share of the scratch space, in units, without what a phase within a node takes: an
  * inbox, and for pieces of parts a place to gather them. */
 static size_t room_in_slot(const pycoll_setup *setup, const pycoll_call *call,
-                           const pycoll_schedule *schedule) {
+                           const pycoll_schedule *schedule, int banks) {
     size_t bytes =
-        pycoll_scratch_budget_bytes(setup) / (size_t)(schedule->window * schedule->lanes);
+        pycoll_scratch_budget_bytes(setup) / (size_t)(banks * schedule->window * schedule->lanes);
     if (setup->embedding->most_local > 1) {
         size_t buffers = call->collective == PYCOLL_REDUCE_SCATTER ? 2 : 1;
         bytes -= pycoll_min(buffers * pycoll_mailbox_buffer_bytes(setup), 3 * bytes / 4);
@@ -149,6 +149,25 @@ static bool goes_in_laps(const pycoll_setup *setup, const pycoll_call *call,
            pycoll_stage_is_compact(setup, call, schedule);
 }
 
+/* A narrow window suits a lone call, but leaves links idle that later calls could fill. Those get
+ * slots of their own, as far as the scratch space holds them with the same cut. One lane is left
+ * out: it is chosen for short calls, which are quickest on the one slot that stays in the cache. */
+static int count_banks(const pycoll_setup *setup, const pycoll_call *call,
+                       const pycoll_schedule *schedule, pycoll_fragment_shape shape, size_t laps) {
+    int widest =
+        (int)pycoll_min(PYCOLL_USUAL_WINDOW, (size_t)(pycoll_most_slots(setup) / schedule->lanes));
+    for (int banks = schedule->lanes > 1 ? widest / schedule->window : 1; banks > 1; banks--) {
+        size_t room = room_in_slot(setup, call, schedule, banks);
+        size_t message = longest_message(setup, call, schedule, shape, laps, room);
+        if (message >=
+                pycoll_max(schedule->segment, pycoll_min(schedule->chunk, schedule->fragment)) &&
+            longest_fragment(setup, call, schedule, shape, laps * message, room) >=
+                schedule->fragment)
+            return banks;
+    }
+    return 1;
+}
+
 /* One way to cut the lanes. */
 typedef struct {
     size_t window;
@@ -171,7 +190,7 @@ static bool cut(const pycoll_setup *setup, const pycoll_call *call, pattern want
     size_t unit_bytes = pycoll_wire_unit_bytes(setup, call, schedule);
     double parts = pycoll_parts_in_unit(setup, call);
     size_t leaders = (size_t)pycoll_leaders(setup, schedule);
-    size_t room = room_in_slot(setup, call, schedule), chunk_bytes = wanted.chunk_bytes;
+    size_t room = room_in_slot(setup, call, schedule, 1), chunk_bytes = wanted.chunk_bytes;
     size_t chunk = chunk_bytes ? pycoll_max(1, chunk_bytes / unit_bytes) : SIZE_MAX;
     if (chunk_bytes == 0 && goes_in_laps(setup, call, schedule))
         chunk = longest_segment_bytes(&setup->machine) / unit_bytes;
@@ -191,6 +210,7 @@ static bool cut(const pycoll_setup *setup, const pycoll_call *call, pattern want
                                        (size_t)((double)pycoll_units(call) * unit));
         schedule->chunk = pycoll_min(message, pycoll_max(1, (size_t)best / unit_bytes));
     }
+    schedule->banks = count_banks(setup, call, schedule, shape, wanted.laps);
     schedule->seconds = pycoll_cost(setup, call, schedule);
     return longest < asked;
 }

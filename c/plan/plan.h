@@ -77,6 +77,7 @@ typedef struct {
     int lanes;
     pycoll_lane lane[PYCOLL_MAX_LANES];
     int window;      /* slots per lane */
+    int banks;       /* sets of lanes x window slots, which successive calls take in turn */
     size_t fragment; /* the largest fragment */
     size_t chunk;    /* the size of a message down a tree or a chain */
     size_t segment;  /* if not 0, a ring's longer blocks go round in segments of at most this */

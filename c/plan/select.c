@@ -30,6 +30,7 @@ const char *pycoll_method_name(pycoll_method method) {
 static pycoll_schedule cut(const pycoll_setup *setup, const pycoll_call *call,
                            pycoll_schedule schedule, int lanes) {
     schedule.lanes = lanes;
+    schedule.banks = 1;
     (schedule.entry->cut ? schedule.entry->cut : pycoll_cut_pipeline)(setup, call, &schedule);
     return schedule;
 }

@@ -115,6 +115,12 @@ def test_calls_started_together_are_all_timed_and_checked():
     assert four["seconds"]["ring"] == pytest.approx(4 * one["seconds"]["ring"], rel=0.01)
 
 
+def test_calls_started_together_fill_the_links_like_one_long_call():
+    (many_s,) = simulate("4x4x4", [Call(range(64), 16 * MIB, copies=8)])
+    (one_s,) = simulate("4x4x4", [Call(range(64), 128 * MIB)])
+    assert many_s < 1.15 * one_s
+
+
 def test_a_message_costs_fugakus_published_time():
     assert one_way_s("2", [(0, 1)], 8) == pytest.approx(1.05e-6, rel=0.02)
     assert one_way_s("2", [(0, 1)], 4 * MIB) == pytest.approx(668e-6, rel=0.02)
