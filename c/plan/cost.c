@@ -67,7 +67,7 @@ typedef struct {
     demand term[PYCOLL_MAX_COST_TERMS][WAYS];
     demand whole;
     double elsewhere_s; /* of the links that a rooted call uses away from the root's rows */
-    double ends_s;      /* the first and the last message, while the core has nothing to do */
+    double ends_s;      /* the first and the last messages, while the core has nothing to do */
     double slot_steps;  /* of one slot, on the lane that has most */
     double wire_s,
         wire_squared_s2; /* the sum of all steps' times on a link, and of their squares */
@@ -118,8 +118,9 @@ static double enter_term(account *books, const pycoll_cost_term *term, int at, i
     pycoll_add_work(&sum->work, work, twins * rounds);
     sum->sent_s += sent_s;
     sum->link_s[term->axis] += link_s;
-    if (at == 0)
-        books->ends_s = fmax(books->ends_s, transit_s);
+    if (at == 0) /* a lane's slots start together, so their first messages share the link */
+        books->ends_s =
+            fmax(books->ends_s, transit_s + (books->schedule->window - 1) * term->sharing * wire_s);
     if (term->elsewhere)
         return link_s;
     bool both = books->runs[COMBINE] && books->runs[DISTRIBUTE] && term->distributes;
@@ -291,8 +292,9 @@ static double pipeline_s(const pycoll_setup *setup, const pycoll_call *call,
     pycoll_work local = pycoll_local_work(&books.cores, setup, call, schedule, books.runs[COMBINE],
                                           books.runs[DISTRIBUTE]);
     double slow_s = in_step_s(&books), local_s = pycoll_work_s(&books.cores, local);
+    double waking_s = pycoll_waking_s(&books.cores, books.whole.work);
     if (schedule->window == 1)
-        return slow_s + local_s;
+        return waking_s + slow_s + local_s;
     double fast_s = overlapped_s(&books, (pycoll_work){0});
     /* Unequal shares load the links alike only over whole fragments, so each slot's first and last
      * count as in step, and not just the lane's. */
@@ -300,7 +302,7 @@ static double pipeline_s(const pycoll_setup *setup, const pycoll_call *call,
     double between_s = fast_s + fmax(0, slow_s - fast_s) / turns;
     /* The links wait for the first fragment's work within the node, and are done before the last's.
      */
-    return fmax(overlapped_s(&books, local), between_s + local_s / fragments);
+    return waking_s + fmax(overlapped_s(&books, local), between_s + local_s / fragments);
 }
 
 /* Scales are short integers that go both ways along the call's own schedule. */

@@ -28,7 +28,8 @@ pycoll_work pycoll_task_work(const pycoll_cores *cores, double read_bytes, doubl
     /* A shared task goes out through memory, and word of its end comes back. */
     return (pycoll_work){.fixed_s = threads > 1 ? 2 * cores->machine->node_latency_s : 0,
                          .threads_s = traffic_bytes / traffic_bytes_per_s(cores, threads),
-                         .traffic_bytes = traffic_bytes};
+                         .traffic_bytes = traffic_bytes,
+                         .workers = threads - 1};
 }
 
 void pycoll_add_work(pycoll_work *sum, pycoll_work work, double times) {
@@ -36,6 +37,11 @@ void pycoll_add_work(pycoll_work *sum, pycoll_work work, double times) {
     sum->threads_s += times * work.threads_s;
     sum->traffic_bytes += times * work.traffic_bytes;
     sum->network_bytes += times * work.network_bytes;
+    sum->workers = fmax(sum->workers, work.workers);
+}
+
+double pycoll_waking_s(const pycoll_cores *cores, pycoll_work work) {
+    return work.workers * cores->machine->wake_s;
 }
 
 /* The threads get what the network leaves of the memory. If their traffic would take all of it for

@@ -23,12 +23,16 @@ typedef struct {
     double threads_s;     /* of adding and copying, with no network in the way */
     double traffic_bytes; /* by those threads */
     double network_bytes; /* that the network reads and writes meanwhile */
+    double workers;       /* the most that help the calling thread with one task */
 } pycoll_work;
 
 /* One task for the threads, which share it if the `read_bytes` are enough. */
 pycoll_work pycoll_task_work(const pycoll_cores *cores, double read_bytes, double traffic_bytes);
 
 void pycoll_add_work(pycoll_work *sum, pycoll_work work, double times);
+
+/* Workers sleep between calls, and the calling thread wakes each that the work needs. */
+double pycoll_waking_s(const pycoll_cores *cores, pycoll_work work);
 
 /* The time for which some work keeps the calling thread busy. */
 double pycoll_work_s(const pycoll_cores *cores, pycoll_work work);
