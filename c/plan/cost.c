@@ -118,9 +118,10 @@ static double enter_term(account *books, const pycoll_cost_term *term, int at, i
     pycoll_add_work(&sum->work, work, twins * rounds);
     sum->sent_s += sent_s;
     sum->link_s[term->axis] += link_s;
-    if (at == 0) /* a lane's slots start together, so their first messages share the link */
-        books->ends_s =
-            fmax(books->ends_s, transit_s + (books->schedule->window - 1) * term->sharing * wire_s);
+    if (at == 0) { /* a ring's slots start together, so their first messages share one link */
+        double others = books->schedule->entry->changes_links ? 0 : books->schedule->window - 1;
+        books->ends_s = fmax(books->ends_s, transit_s + others * term->sharing * wire_s);
+    }
     if (term->elsewhere)
         return link_s;
     bool both = books->runs[COMBINE] && books->runs[DISTRIBUTE] && term->distributes;

@@ -263,7 +263,8 @@ static void cut_cheapest(const pycoll_setup *setup, const pycoll_call *call, siz
         if (window * (size_t)best->lanes > pycoll_units(call))
             break;
         cut_in_best_laps(setup, call, window, 1, &trial);
-        if (trial.seconds < clearly * best->seconds)
+        /* While blocks go in segments, a wider window hardly adds messages. */
+        if (trial.seconds < (trial.segment > 0 ? 1 : clearly) * best->seconds)
             *best = trial;
         double coarser_s = INFINITY;
         for (size_t fragments = 2; fragments * window * (size_t)best->lanes <= pycoll_units(call);

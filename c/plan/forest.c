@@ -129,5 +129,6 @@ const pycoll_method_entry pycoll_by_forest = {
     .reduce_to_root = build_to_root,
     .lanes = lanes,
     .shape = shape,
+    .changes_links = true,
     .cost_terms = cost_terms,
 };

@@ -196,5 +196,6 @@ const pycoll_method_entry pycoll_by_forest_parts = {
     .owner = owner,
     .lanes = lanes,
     .shape = shape,
+    .changes_links = true,
     .cost_terms = cost_terms,
 };

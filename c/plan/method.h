@@ -61,7 +61,9 @@ struct pycoll_method_entry {
 
     /* Its cost: what one fragment on one lane asks of the links and the cores. */
     void (*cost_terms)(pycoll_costing *costing);
-    bool changes_links; /* at every step, so that a slot keeps joining the back of a queue */
+    /* Its steps take other links each time, or several at once, so a slot keeps joining the back of
+     * a queue. */
+    bool changes_links;
 };
 
 extern const pycoll_method_entry pycoll_by_ring, pycoll_by_torus;
