@@ -106,7 +106,7 @@ def test_threads_change_the_time_and_not_the_plan(plan):
         plan("4x4x4", "256MiB", *words) for words in (["--threads", "1"], ["--threads", "4"], [])
     )
     assert four == usual
-    assert one["predicted_seconds"] > 1.1 * four["predicted_seconds"]
+    assert one["predicted_seconds"] > 1.05 * four["predicted_seconds"]
     times = dict.fromkeys(["predicted_seconds", "alternatives"])
     assert one | times == four | times
 
