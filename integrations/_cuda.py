@@ -17,6 +17,7 @@ from typing import Any
 
 import torch
 import torch.jit._builtins
+import torch.utils.data
 
 from pycoll.integrations._children import repeat_in_children
 
@@ -36,6 +37,7 @@ def stand_in_for_cuda() -> None:
     _answer_device_queries()
     _place_tensors_on_cpu()
     _share_the_cpu_generator()
+    _keep_data_loaders_off_the_generator()
     # Some versions of DeepSpeed take any count of devices for a sign of GPUs.
     os.environ.setdefault("DS_ACCELERATOR", "cpu")
     repeat_in_children(stand_in_for_cuda)
@@ -177,3 +179,19 @@ def _share_the_cpu_generator() -> None:
             get_rng_state=lambda device=None: generator.get_state(),
             set_rng_state=lambda new_state, device=None: set_rng_state(new_state),
         )
+
+
+def _keep_data_loaders_off_the_generator() -> None:
+    """A loader draws its seed from the CPU's generator, which on a GPU leaves dropout alone.
+
+    Here that would give other masks to the tensor-parallel ranks that load no data, and to a run
+    that resumes.
+    """
+    iterate = torch.utils.data.DataLoader.__iter__
+
+    @functools.wraps(iterate)
+    def iterate_aside(loader: Any) -> Any:
+        with torch.random.fork_rng(devices=[]):
+            return iterate(loader)
+
+    replace(torch.utils.data.DataLoader, __iter__=iterate_aside)

@@ -66,6 +66,10 @@ MEGATRON_LM = {
 
             assert shifted(torch.zeros(1, device="cuda")) == 1
 
+            dropout_state = torch.cuda.get_rng_state()
+            assert next(iter(torch.utils.data.DataLoader([7]))) == 7
+            assert torch.equal(torch.cuda.get_rng_state(), dropout_state)
+
             arguments.parse_args(transformer_impl="local", masked_softmax_fusion=True)
             print("all is well")
             arguments.parse_args(
