@@ -42,6 +42,7 @@ def adapt_to_cpus() -> None:
         around_import(name, functools.partial(_doing_without, packages))
     for name, adapt in {
         "megatron.arguments": check_flags,
+        "megatron.core.optimizer.distrib_optimizer": _resume_on_torchs_adam,
         "megatron.core.tensor_parallel.random": _fork_the_cpu_generator,
         "megatron.core.transformer.moe.moe_utils": _define_missing_gemm,
         "megatron.core.transformer.moe.token_dispatcher": _convert_token_counts,
@@ -139,6 +140,42 @@ def _allow_sequence_parallel_norms(torch_norm: ModuleType) -> None:
         return norm
 
     replace(torch_norm.WrappedTorchNorm, __new__=staticmethod(build_marked))
+
+
+def _resume_on_torchs_adam(distrib_optimizer: ModuleType) -> None:
+    """Unlike Apex's, torch's Adam counts the steps of each parameter, and only from the first.
+
+    The sharded optimizer reads those counters before it loads a checkpoint. It then gives all
+    parameters the same one, and overwrites that with what it has read.
+    """
+    sharded = distrib_optimizer.DistributedOptimizer
+    state_dict, load_state_dict = sharded.state_dict, sharded.load_state_dict
+
+    def parameters_of(adam: Any) -> list[tuple[dict[str, Any], torch.Tensor]]:
+        is_torchs = isinstance(adam, (torch.optim.Adam, torch.optim.AdamW))
+        return [
+            (group, each) for group in adam.param_groups if is_torchs for each in group["params"]
+        ]
+
+    @functools.wraps(state_dict)
+    def state_dict_from_the_start(self: Any) -> Any:
+        for _, parameter in parameters_of(self.optimizer):
+            if not (state := self.optimizer.state[parameter]):
+                state.update(
+                    {key: torch.zeros_like(parameter) for key in ("exp_avg", "exp_avg_sq")}
+                )
+                state["step"] = torch.tensor(0.0)
+        return state_dict(self)
+
+    @functools.wraps(load_state_dict)
+    def load_with_own_counters(self: Any, *args: Any, **kwargs: Any) -> None:
+        with torch.no_grad():  # in float32, it writes to views of the model's own parameters
+            load_state_dict(self, *args, **kwargs)
+        for group, parameter in parameters_of(self.optimizer):
+            if "step" in group:
+                self.optimizer.state[parameter]["step"] = torch.tensor(float(group["step"]))
+
+    replace(sharded, state_dict=state_dict_from_the_start, load_state_dict=load_with_own_counters)
 
 
 def _define_missing_gemm(moe_utils: ModuleType) -> None:

@@ -133,6 +133,20 @@ def test_a_checkpoint_loads_into_another_layout(
 
 
 @on_two_ranks
+def test_the_sharded_optimizer_resumes(shared_path, gpt, backends, unsplit_losses, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", types.ModuleType("__main__"))
+    with backends.stopping_afterwards():
+        backends.start_pycoll()
+        with gpt.model_parallel():
+            first, second = gpt.Trainer(sharded=True), gpt.Trainer(sharded=True)
+            losses = [first.step()]
+            first.save(shared_path)
+            second.load(shared_path)
+            losses += [second.step() for _ in unsplit_losses[1:]]
+            assert losses == pytest.approx(unsplit_losses, **FLOAT32)
+
+
+@on_two_ranks
 def test_torch_is_unchanged_for_code_that_does_not_name_cuda(gpt):
     import torch
 

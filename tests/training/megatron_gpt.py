@@ -128,6 +128,20 @@ class Trainer:
     def train(self):
         return [self.step() for _ in range(STEPS)]
 
+    def _checkpoint(self, **options):
+        weights = self.gpt.sharded_state_dict()
+        layout = {"distrib_optim_sharding_type": "dp_reshardable"}
+        optimizer = self.optimizer.sharded_state_dict(weights, metadata=layout, **options)
+        return {"weights": weights, "optimizer": optimizer}
+
+    def save(self, folder):
+        dist_checkpointing.save(self._checkpoint(), str(folder))
+
+    def load(self, folder):
+        loaded = dist_checkpointing.load(self._checkpoint(is_loading=True), str(folder))
+        self.gpt.load_state_dict(loaded["weights"])
+        self.optimizer.load_state_dict(loaded["optimizer"])
+
     def save_weights(self, folder):
         dist_checkpointing.save(self.gpt.sharded_state_dict(), str(folder))
 
