@@ -212,7 +212,7 @@ def _new_fault(choose, kind, size, groups, steps):
         group = choose.choice(candidates)
     names = {"mismatch": NAMES, "reject": [name for name in collectives if name != "barrier"]}
     call = _new_call(choose, group, names.get(kind, collectives))
-    call.twice = False
+    call.shared = call.twice = False
     culprit = choose.below(len(group.members))
     if call.name == "message":  # later calls could complete before a receive finds its message
         call.root, call.dest, call.blocking = (culprit + 1) % len(group.members), culprit, True
