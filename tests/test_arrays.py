@@ -175,7 +175,7 @@ def test_fields_in_the_other_byte_order_keep_their_values(group):
 
 
 def test_an_array_that_overlaps_itself_can_be_read_but_not_written(comm):
-    memory = np.arange(12.0)
+    memory = np.arange(13.0)
     for shape, steps in [((3,), (0,)), ((4, 3), (1, 1)), ((3, 3), (2, 4)), ((3,), (0.5,))]:
         view = as_strided(memory, shape, [int(8 * step) for step in steps])
         np.testing.assert_array_equal(pycoll.allgather(comm, view), np.concatenate([view, view]))
@@ -184,7 +184,7 @@ def test_an_array_that_overlaps_itself_can_be_read_but_not_written(comm):
                 write(comm, view)
         with pytest.raises(ValueError, match="elements that share memory"):
             pycoll.recv(comm, view)
-    np.testing.assert_array_equal(memory, np.arange(12))
+    np.testing.assert_array_equal(memory, np.arange(13))
 
 
 def test_axes_may_interleave_if_no_elements_meet(comm):
