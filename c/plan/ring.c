@@ -158,8 +158,7 @@ static void build_rooted_rings(pycoll_builder *builder, int root_node) {
     }
     for (int turn = 0; turn < first_chain; turn++)
         build_ring(builder, rows[turn], grid->axis[axis_in_turn(builder, grid, turn)].closed);
-    for (int turn = grid->axes - 1; turn >= first_chain; turn--) {
-        /* NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): a grid has at most that many axes. */
+    for (int turn = grid->axes; turn-- > first_chain;) {
         builder->range = ranges[turn];
         pycoll_build_chain(builder, rows[turn],
                            grid->axis[axis_in_turn(builder, grid, turn)].closed, root_at[turn]);
