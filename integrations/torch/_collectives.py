@@ -91,17 +91,17 @@ def reduce_scatter(
 
 
 def alltoall(
-    work: Work, output: Tensor, tensor: Tensor, out_splits: list[int], splits: list[int]
+    work: Work, output: Tensor, tensor: Tensor, out_splits: Sequence[int], splits: Sequence[int]
 ) -> list[Tensor]:
     rows = {}
-    if splits or out_splits:
+    if len(splits) + len(out_splits) > 0:  # they may be arrays, which have no truth value
         rows["splits"] = _rows_of_each_rank(work, tensor, splits)
         rows["out_splits"] = _rows_of_each_rank(work, output, out_splits)
     work.run("alltoall", _moved(tensor), out=_moved(output), **rows)
     return [output]
 
 
-def _rows_of_each_rank(work: Work, tensor: Tensor, splits: list[int]) -> list[int]:
+def _rows_of_each_rank(work: Work, tensor: Tensor, splits: Sequence[int]) -> list[int]:
     """To torch, an empty list means equal parts."""
     return list(map(int, splits)) or [len(tensor) // work.group.size] * work.group.size
 

@@ -3,6 +3,7 @@
 import time
 from datetime import timedelta
 
+import numpy as np
 import pytest
 
 import pycoll
@@ -244,11 +245,12 @@ def test_gather_single_which_gloo_lacks(torch, dist, rank):
     assert rank == 0 or whole.tolist() == [1, 1, 2, 2]
 
 
-def test_all_to_all_takes_a_missing_list_of_splits_as_equal_parts(torch, dist, rank):
+@pytest.mark.parametrize("kind", [list, tuple, np.array], ids=["list", "tuple", "array"])
+def test_all_to_all_takes_a_missing_list_of_splits_as_equal_parts(torch, dist, rank, kind):
     output = torch.empty(4 if rank == 0 else 3)
-    splits = {"input_split_sizes": [2, 1]}
+    splits = {"input_split_sizes": kind([2, 1])}
     if rank == 1:
-        splits = {"output_split_sizes": [1, 2]}
+        splits = {"output_split_sizes": kind([1, 2])}
     dist.all_to_all_single(output, torch.arange(3.0 + rank) + 10 * rank, **splits)
     assert output.tolist() == [[0, 1, 10, 11], [2, 12, 13]][rank]
 
