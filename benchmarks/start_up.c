@@ -80,7 +80,7 @@ int main(void) {
     static const pycoll_wire_ops ops = {send,   receive, probe,           progress,
                                         let_go, let_go,  .locate = locate};
     static float data[128 << 20];
-    pycoll_wire wire = {&ops, RANK, RANKS, .channels = 1 << 20};
+    pycoll_wire wire = {.ops = &ops, .rank = RANK, .size = RANKS};
     pycoll_engine *engine =
         pycoll_engine_create(&(pycoll_host){.world_rank = RANK, .world_size = RANKS});
     pycoll_group *group;

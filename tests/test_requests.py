@@ -153,6 +153,23 @@ def test_messages_keep_their_order_when_the_receiver_falls_far_behind(group):
 
 
 @pytest.mark.ranks(4)
+@pytest.mark.parametrize("receiver", [0, 1, 2])
+def test_more_long_sends_than_have_a_channel_are_received_in_any_order(group, receiver):
+    tags, ramp = np.arange(200), np.arange(20_000)
+    for _ in range(2):  # the second time on channels that have come back
+        if group.rank == 0:
+            sends = [pycoll.isend(group, ramp + tag, receiver, tag=tag) for tag in tags]
+        if group.rank == receiver:
+            for some in np.split(np.random.default_rng(0).permutation(tags), 4):
+                receives = [pycoll.irecv(group, np.empty_like(ramp), 0, tag=tag) for tag in some]
+                for tag, receive in zip(some, receives):
+                    np.testing.assert_array_equal(receive.wait(), ramp + tag)
+        if group.rank == 0:
+            for send in sends:
+                send.wait()
+
+
+@pytest.mark.ranks(4)
 @pytest.mark.parametrize("size", [8193, 65_537, 131_072, 131_073, 1_000_001])
 def test_a_message_that_goes_back_and_forth_arrives_whole(group, size):
     guarded = np.full(size + 2, 255, np.uint8)

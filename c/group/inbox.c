@@ -96,6 +96,8 @@ static pycoll_status open_envelope(pycoll_group *group, double now_s, bool *move
     if (kind == PYCOLL_ANNOUNCEMENT)
         return pycoll_enqueue_announced(group, envelope->announcement.sequence,
                                         &envelope->announcement.identity);
+    if (kind == PYCOLL_INVITATION)
+        return pycoll_send_invited(group, &envelope->message);
 
     int source = kind == PYCOLL_MESSAGE ? envelope->message.source : envelope->reply.source;
     if (!pycoll_is_nearby(group, source))

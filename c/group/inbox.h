@@ -6,7 +6,8 @@
 
 /* Whether something is known to be coming. Only then does a receive wait at the inbox. */
 static inline bool pycoll_inbox_expects(const pycoll_group *group) {
-    return group->messages.unmatched_on_wire > 0 || group->messages.pipe_is_bypassed ||
+    return group->messages.unmatched_on_wire > 0 || group->messages.uninvited > 0 ||
+           group->messages.pipe_is_bypassed ||
            (pycoll_serves(group) && !group->closed && group->executor && !pycoll_has_failed(group));
 }
 

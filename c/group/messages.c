@@ -10,7 +10,9 @@ enum {
     MOST_ENCLOSED_BYTES = PYCOLL_ENVELOPE_BYTES - sizeof(pycoll_envelope_header) -
         sizeof(pycoll_message_header),
     PIECE_BYTES = 4 << 20, /* a payload goes in pieces, so that a long one shows progress */
-    MOST_PIECES = 128
+    MOST_PIECES = 128,
+    INVITED_CHANNEL = PYCOLL_FIRST_PAYLOAD_CHANNEL,
+    FIRST_OWN_CHANNEL
 };
 
 /* A message that has come before its receive. */
@@ -42,8 +44,8 @@ static bool is_send(const pycoll_parcel *parcel) {
 static void finish(pycoll_group *group, pycoll_parcel *parcel) {
     pycoll_messages *messages = &group->messages;
     pycoll_request *request = parcel->request;
-    if (is_send(parcel) && parcel->message.channel)
-        messages->channels.spare[messages->channels.spares++] = parcel->message.channel;
+    if (is_send(parcel) && parcel->message.channel >= FIRST_OWN_CHANNEL)
+        messages->taken_channels &= ~(UINT64_C(1) << (parcel->message.channel - FIRST_OWN_CHANNEL));
     if (!is_send(parcel) && request->arguments.source)
         *request->arguments.source = parcel->peer;
     pycoll_link_remove(&parcel->link);
@@ -81,26 +83,26 @@ static pycoll_status post_payload(pycoll_group *group, pycoll_parcel *parcel, in
 
 /* ---- Sending ---- */
 
-static pycoll_status take_channel(pycoll_group *group, int *channel) {
-    pycoll_messages *messages = &group->messages;
-    int used = messages->channels.used;
-    if (messages->channels.spares > 0) {
-        *channel = messages->channels.spare[--messages->channels.spares];
-        return PYCOLL_OK;
+static void choose_channel(pycoll_messages *messages, pycoll_parcel *parcel) {
+    if (messages->taken_channels != UINT64_MAX) {
+        int bit = __builtin_ctzll(~messages->taken_channels);
+        messages->taken_channels |= UINT64_C(1) << bit;
+        parcel->message.channel = FIRST_OWN_CHANNEL + bit;
+        return;
     }
-    if (used == group->wire->channels - PYCOLL_FIRST_PAYLOAD_CHANNEL)
-        return pycoll_fail(PYCOLL_ERR_MPI,
-                           "%d long sends are pending, and MPI has tags for no more. Wait for some "
-                           "of them first.",
-                           used);
-    if ((used & (used - 1)) == 0) { /* there is room for all to come back */
-        int *spare = realloc(messages->channels.spare, (2 * (size_t)used + 1) * sizeof *spare);
-        if (!spare)
-            return pycoll_out_of_memory("a message");
-        messages->channels.spare = spare;
-    }
-    *channel = PYCOLL_FIRST_PAYLOAD_CHANNEL + messages->channels.used++;
-    return PYCOLL_OK;
+    parcel->message.channel = INVITED_CHANNEL;
+    parcel->message.offer.parcel = parcel;
+    parcel->ticket.pending++;
+    messages->uninvited++;
+}
+
+pycoll_status pycoll_send_invited(pycoll_group *group, const pycoll_message_header *message) {
+    pycoll_parcel *parcel = message->offer.parcel;
+    group->messages.uninvited--;
+    pycoll_status status = post_payload(group, parcel, INVITED_CHANNEL);
+    if (status == PYCOLL_OK)
+        pycoll_ticket_count_down(&parcel->ticket);
+    return status;
 }
 
 static pycoll_status send(pycoll_group *group, pycoll_parcel *parcel) {
@@ -115,20 +117,19 @@ static pycoll_status send(pycoll_group *group, pycoll_parcel *parcel) {
             group->wire, (pycoll_address){parcel->peer, PYCOLL_INBOX_CHANNEL}, &parcel->header,
             sizeof parcel->header + sizeof *message + enclosed, &parcel->ticket);
     }
-    if (status == PYCOLL_OK && message->channel)
+    if (status == PYCOLL_OK && message->channel >= FIRST_OWN_CHANNEL)
         status = post_payload(group, parcel, message->channel);
     if (status == PYCOLL_OK && parcel->ticket.pending == 0)
         finish(group, parcel);
     return status;
 }
 
-static pycoll_status address(pycoll_group *group, pycoll_parcel *parcel) {
+static void address(pycoll_group *group, pycoll_parcel *parcel) {
     const pycoll_request *request = parcel->request;
     parcel->header = (pycoll_envelope_header){group->id, PYCOLL_MESSAGE};
     parcel->message = pycoll_header_of(request);
-    if (fits_envelope(&request->identity.call) || pycoll_offer_payload(group, parcel))
-        return PYCOLL_OK;
-    return take_channel(group, &parcel->message.channel);
+    if (!fits_envelope(&request->identity.call) && !pycoll_offer_payload(group, parcel))
+        choose_channel(&group->messages, parcel);
 }
 
 /* ---- Receiving ---- */
@@ -163,6 +164,16 @@ static bool copy_out(pycoll_parcel *parcel, const pycoll_message_header *message
     return end > begin;
 }
 
+/* Invitations keep their order, so the payloads meet their receives on one channel. */
+static pycoll_status invite(pycoll_group *group, pycoll_parcel *parcel,
+                            const pycoll_message_header *message) {
+    parcel->header = (pycoll_envelope_header){group->id, PYCOLL_INVITATION};
+    parcel->message = *message;
+    return group->wire->ops->send(group->wire, (pycoll_address){parcel->peer, PYCOLL_INBOX_CHANNEL},
+                                  &parcel->header, sizeof parcel->header + sizeof *message,
+                                  &parcel->ticket);
+}
+
 static pycoll_status accept(pycoll_group *group, pycoll_parcel *parcel,
                             const pycoll_message_header *message) {
     if (!fits(group, parcel, message))
@@ -172,6 +183,8 @@ static pycoll_status accept(pycoll_group *group, pycoll_parcel *parcel,
     pycoll_status status = message->channel        ? post_payload(group, parcel, message->channel)
                            : message->offer.parcel ? pycoll_fetch_payload(group, parcel, message)
                                                    : PYCOLL_OK;
+    if (status == PYCOLL_OK && message->channel == INVITED_CHANNEL)
+        status = invite(group, parcel, message);
     if (status == PYCOLL_OK && parcel->ticket.pending == 0)
         finish(group, parcel);
     return status;
@@ -265,14 +278,11 @@ pycoll_status pycoll_post_message(pycoll_group *group, pycoll_request *request) 
                               .serial = messages->posted++,
                               .peer = call->root < 0 ? PYCOLL_ANY_PEER : call->root,
                               .last_pending = -1};
-    pycoll_status status = sends ? address(group, parcel) : PYCOLL_OK;
-    if (status != PYCOLL_OK) {
-        free(parcel);
-        return status;
-    }
+    if (sends)
+        address(group, parcel);
     pycoll_link_append(&messages->pending, &parcel->link);
     pycoll_activate(group);
-    status = sends ? send(group, parcel) : receive(group, parcel);
+    pycoll_status status = sends ? send(group, parcel) : receive(group, parcel);
     if (status != PYCOLL_OK)
         pycoll_fail_with_last_error(group, status);
     return PYCOLL_OK;
@@ -296,7 +306,7 @@ void pycoll_messages_abort(pycoll_group *group) {
         pycoll_request_complete(parcel->request, group->watchdog.failure.status);
     }
     messages->done = NULL;
-    messages->unmatched_on_wire = 0;
+    messages->unmatched_on_wire = messages->uninvited = 0;
     messages->pipe_is_bypassed = false;
     if (group->pipes)
         pycoll_pipes_abort(group->pipes);
@@ -310,6 +320,5 @@ void pycoll_messages_free(pycoll_messages *messages) {
         next = link->next;
         free(PYCOLL_ITEM(link, pycoll_parcel, link));
     }
-    free(messages->channels.spare);
     free(messages->peers);
 }

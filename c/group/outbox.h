@@ -9,6 +9,7 @@ typedef enum {
     PYCOLL_NOTE,
     PYCOLL_MESSAGE,
     PYCOLL_REPLY,
+    PYCOLL_INVITATION,
     PYCOLL_ANNOUNCEMENT /* from worker 0 to an aggregator: "this call has begun" */
 } pycoll_envelope_kind;
 
@@ -18,8 +19,7 @@ typedef struct {
     uint64_t address;
 } pycoll_offer;
 
-/* Of a send. A short payload follows it. A long one is on offer, or comes on a channel of its own.
- */
+/* Of a send. A short payload follows it. A long one is on offer, or comes on a channel. */
 typedef struct {
     int source;
     int channel; /* or 0 */

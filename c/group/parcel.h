@@ -17,7 +17,7 @@ typedef struct {
     int last_pending;
     double since_s, ping_after_s;
 
-    /* Of a send, as it travels. */
+    /* Of a send, or of a receive's invitation, as it travels. */
     pycoll_envelope_header header;
     pycoll_message_header message;
     char payload[];

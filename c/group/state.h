@@ -62,10 +62,9 @@ typedef struct {
     pycoll_match_table unmatched, unexpected;
     size_t unmatched_on_wire; /* the receives whose envelopes may come that way */
     bool pipe_is_bypassed;
-    struct {
-        int *spare, spares, used;
-    } channels;
-    unsigned char *peers; /* flags by rank, once a message has stalled */
+    uint64_t taken_channels; /* a bit for each that a long send has to itself */
+    size_t uninvited;        /* the long sends that have none, and wait to be asked for */
+    unsigned char *peers;    /* flags by rank, once a message has stalled */
     int gone_count;
     char how_gone[PYCOLL_REASON_BYTES];
     double next_look_s, warned_s;

@@ -289,7 +289,7 @@ pycoll_wire **sim_wires_open(const int *members, int size, int interface, bool p
     pycoll_wire **wires = sim_new((size_t)size, sizeof(pycoll_wire *));
     for (int rank = 0; rank < size; rank++) {
         endpoint *self = sim_new(1, sizeof *self);
-        self->base = (pycoll_wire){.ops = &ops, .rank = rank, .size = size, .channels = 1 << 20};
+        self->base = (pycoll_wire){.ops = &ops, .rank = rank, .size = size};
         self->all = wires;
         self->rank = &sim_job.ranks[members[rank]];
         self->interface = interface;

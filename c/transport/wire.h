@@ -72,7 +72,6 @@ typedef struct {
 struct pycoll_wire {
     const pycoll_wire_ops *ops;
     int rank, size;
-    int channels;
     uintptr_t mpi_comm; /* the handle of its private communicator, if it has one of its own */
     /* Pending until the wire is private. Only the inbox works before that, through the program's
      * own communicator, so it is only for a job that has already failed. */

@@ -252,8 +252,7 @@ pycoll_wire *pycoll_loopback_wire(pycoll_loopback *network, const int *members, 
         free(copy);
         return NULL;
     }
-    int channels = network->options.channels;
-    self->base = (pycoll_wire){&ops, rank, size, .channels = channels ? channels : INT32_MAX};
+    self->base = (pycoll_wire){.ops = &ops, .rank = rank, .size = size};
     self->network = network;
     self->context = context;
     self->members = members ? memcpy(copy, members, (size_t)size * sizeof *copy) : NULL;

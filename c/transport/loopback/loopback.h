@@ -14,7 +14,6 @@ typedef struct {
      * each other. */
     double most_delay_s;
     size_t eager_bytes; /* a longer send completes only once it has met its receive */
-    int channels;       /* 0 for plenty */
 } pycoll_loopback_options;
 
 typedef struct pycoll_loopback pycoll_loopback;

@@ -181,7 +181,7 @@ pycoll_status pycoll_mpi_decline(const void *comm, pycoll_wire **wire) {
     mpi_wire *self = calloc(1, sizeof *self);
     if (!self)
         return pycoll_out_of_memory("a group");
-    self->base = (pycoll_wire){.ops = &own_ops, .channels = pycoll_abi.tag_ub};
+    self->base = (pycoll_wire){.ops = &own_ops};
     pycoll_status status =
         pycoll_mpi->place(handle, &self->base.rank, &self->base.size) == 0
             ? pycoll_lobby_open(&self->lobby, handle)
@@ -224,7 +224,7 @@ pycoll_status pycoll_mpi_share(const void *comm, const int *members, int size, i
     mpi_wire *self = calloc(1, sizeof *self + (size_t)size * sizeof *members);
     if (!self)
         return pycoll_out_of_memory("a group");
-    self->base = (pycoll_wire){&shared_ops, rank, size, .channels = PYCOLL_FIRST_PAYLOAD_CHANNEL};
+    self->base = (pycoll_wire){.ops = &shared_ops, .rank = rank, .size = size};
     self->is_private = true;
     self->comm = pycoll_mpi->read_comm(comm);
     self->context_in_use = in_use;
