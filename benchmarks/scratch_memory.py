@@ -57,7 +57,7 @@ def main() -> int:
     rows, most = [], 0
     for case in CASES:
         print("measuring", *case, file=sys.stderr)
-        command = ["mpiexec", "-n", str(RANKS), sys.executable, __file__, *case]
+        command = ["mpiexec", "--oversubscribe", "-n", str(RANKS), sys.executable, __file__, *case]
         printed = subprocess.run(command, check=True, timeout=300, stdout=subprocess.PIPE).stdout
         gains = [int(word) for word in printed.split()]
         rows.append([*case, *(f"{gain / 2**20:.1f} MiB" for gain in gains)])
