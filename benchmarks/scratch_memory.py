@@ -10,6 +10,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes  # noqa: F401  (NumPy learns "bfloat16" from it)
 import numpy as np
 
 import pycoll

@@ -13,6 +13,8 @@ Needs Linux, root, iproute2 and Open MPI 5. No namespace has a route out of the 
 from __future__ import annotations
 
 import argparse
+import fcntl
+import itertools
 import json
 import math
 import os
@@ -33,6 +35,7 @@ DATA_NET, CONTROL_NET = "10.1.0", "10.2.0"
 HUB = MAX_NODES  # runs the launcher, bridges the control network, and is a star's switch
 ETHERNET_HEADER_BYTES = 14
 WIREFILTER_MTU = 1500
+F_SETPIPE_SZ, PIPE_BYTES = 1031, 1 << 20  # fcntl has the name from Python 3.10 on
 BURST_S = 0.004
 QUEUE_BYTES = 16 << 20  # links are lossless, as a supercomputer's are
 
@@ -65,7 +68,7 @@ def missing_requirement(*, delay: bool = False) -> str | None:
         return "the wire testbed needs root on Linux"
     tools = {"ip": "iproute2", "tc": "iproute2", "unshare": "util-linux"}
     if delay:
-        tools |= {"wirefilter": "vde-wirefilter", "dpipe": "vdeplug", "vde_plug": "vdeplug"}
+        tools |= {"wirefilter": "vde-wirefilter", "vde_plug": "vdeplug"}
     for tool, package in tools.items():
         if not shutil.which(tool):
             return f"the wire testbed needs `{tool}`: install {package}"
@@ -295,9 +298,17 @@ class Testbed:
             self._run_in(node, "ip", [f"tuntap add {tap} mode tap", f"link set {tap} {settings}"])
             return ["ip", "netns", "exec", self.namespace(node), "vde_plug", f"tap://{tap}"]
 
-        pipe = [*plug(a, b), "=", "wirefilter", "-d", f"{self._delay_ms:g}", "=", *plug(b, a)]
-        command = ["ip", "netns", "exec", self.namespace(HUB), "dpipe", *pipe]
-        self._filters.append(subprocess.Popen(command, stdin=subprocess.DEVNULL))
+        # A ring of four processes, each of which blocks when it writes. With pipes of the usual
+        # size, traffic in both directions soon fills them all, and the link is dead for good.
+        hub = ["ip", "netns", "exec", self.namespace(HUB)]
+        delay = [*hub, "wirefilter", "-d", f"{self._delay_ms:g}"]
+        pipes = [os.pipe() for _ in range(4)]
+        for at, command in enumerate([plug(a, b), delay, plug(b, a), delay]):
+            fcntl.fcntl(pipes[at][1], F_SETPIPE_SZ, PIPE_BYTES)
+            process = subprocess.Popen(command, stdin=pipes[at - 1][0], stdout=pipes[at][1])
+            self._filters.append(process)
+        for end in itertools.chain(*pipes):
+            os.close(end)
 
     def _configure(self, node: int) -> None:
         sysctls = {

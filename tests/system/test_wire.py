@@ -155,3 +155,16 @@ def test_a_delayed_link_delays_every_round_trip():
         result = testbed.run([sys.executable, "-c", ROUND_TRIP], timeout_s=120)
     assert float(result.stdout) >= 0.09
     assert not namespaces(testbed.name)
+
+
+def test_a_delayed_link_survives_heavy_traffic_in_both_directions():
+    if reason := wire.missing_requirement(delay=True):
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
+    swap = (
+        "import numpy as np; from mpi4py import MPI; comm = MPI.COMM_WORLD;"
+        "data = np.full(32 << 20, comm.rank, np.uint8);"
+        "comm.Sendrecv(data.copy(), 1 - comm.rank, recvbuf=data, source=1 - comm.rank);"
+        "assert (data != comm.rank).all()"
+    )
+    with wire.Testbed("2", mbit=1000, delay_ms=5) as testbed:
+        testbed.run([sys.executable, "-c", swap], timeout_s=60)
