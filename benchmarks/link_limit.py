@@ -2,8 +2,7 @@
 Bine.
 
 Times are simulated, with Fugaku's costs and 4 threads a rank, and modelled beside that. None is a
-result from Fugaku. The simulations run on all cores at once, and the output is the Markdown of
-docs/performance.md.
+result from Fugaku. The simulations run on all cores at once, and the output is Markdown.
 """
 
 from __future__ import annotations

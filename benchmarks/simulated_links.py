@@ -1,7 +1,7 @@
 """Check the engine's speed on simulated networks against the link bound and the peers.
 
-Every figure is simulated or modelled; none is a result from Fugaku. The output is the Markdown of
-docs/performance.md. link_limit.py has the large jobs, and the targets against Bine.
+Every figure is simulated or modelled; none is a result from Fugaku. The output is Markdown.
+link_limit.py has the large jobs, and the targets against Bine.
 """
 
 from __future__ import annotations
