@@ -12,7 +12,7 @@ enum {
     PIECE_BYTES = 4 << 20, /* a payload goes in pieces, so that a long one shows progress */
     MOST_PIECES = 128,
     INVITED_CHANNEL = PYCOLL_FIRST_PAYLOAD_CHANNEL,
-    FIRST_OWN_CHANNEL
+    FIRST_OWN_CHANNEL = INVITED_CHANNEL + 1
 };
 
 /* A message that has come before its receive. */
