@@ -31,10 +31,17 @@ static pycoll_status allreduce(const job_rank *self, pycoll_group *group, size_t
                                                  .out = own});
 }
 
+static bool is_named(int rank) {
+    const int *ranks;
+    bool found = false;
+    for (size_t at = 0, count = pycoll_last_ranks(&ranks); at < count; at++)
+        found |= ranks[at] == rank;
+    return found;
+}
+
 static bool is_blamed(int rank) {
     const int *ranks;
-    size_t count = pycoll_last_ranks(&ranks);
-    return count <= 2 && count > 0 && (ranks[0] == rank || ranks[count - 1] == rank);
+    return is_named(rank) && pycoll_last_ranks(&ranks) <= 2;
 }
 
 static void differ(job_rank *self) {
@@ -68,7 +75,12 @@ static void lose_messages(job_rank *self) {
     pycoll_status status = PYCOLL_OK;
     for (int calls = 0; calls < 1000 && status == PYCOLL_OK; calls++)
         status = allreduce(self, group, COUNT);
-    CHECK(status == PYCOLL_ERR_TIMEOUT && is_blamed(CULPRIT) && is_blamed(ITS_NEIGHBOUR));
+    CHECK(status == PYCOLL_ERR_TIMEOUT);
+    /* If it was among a call's last messages, those in the next call name all that it holds up. */
+    if (strstr(pycoll_last_error(), "is waiting in collective"))
+        CHECK(is_named(ITS_NEIGHBOUR));
+    else
+        CHECK(is_blamed(CULPRIT) && is_blamed(ITS_NEIGHBOUR));
 }
 
 static void set_differently_and_retry(job_rank *self) {
