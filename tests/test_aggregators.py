@@ -66,16 +66,18 @@ def test_a_missing_worker_is_named(comm, absent):
 
 
 def test_a_lost_aggregator_is_named(comm):
-    aggregator = comm.bcast(os.getpid(), root=5)
+    aggregator, workers = comm.bcast(os.getpid(), root=5), comm.Split(comm.rank == 5)
     with pytest.raises(pycoll.CollectiveTimeout, match=r"rank 5 \(an aggregator\)"):
         group = pycoll.with_aggregators(comm, 1, topology="switch", timeout_s=2)
         pycoll.allreduce(group, np.ones(8))
         try:
             if comm.rank == 0:
                 os.kill(aggregator, signal.SIGSTOP)
+                time.sleep(0.2)  # a signal takes effect some time after it is sent
             pycoll.barrier(group)
             pycoll.allreduce(group, np.ones(8))
         finally:
+            workers.Barrier()  # woken earlier, it would still give the slower workers their sums
             if comm.rank == 0:
                 os.kill(aggregator, signal.SIGCONT)
 
