@@ -190,6 +190,18 @@ static bool waits(const pycoll_slot *slot) {
     return slot->state == PYCOLL_EXCHANGING || slot->state == PYCOLL_RELEASING;
 }
 
+static bool must_hold(const pycoll_executor *executor, const pycoll_slot *slot) {
+    int index = slot->plan.schedule->abreast ? pycoll_cursor_slot_ahead(&slot->cursor) : -1;
+    if (index < 0)
+        return false;
+    const pycoll_slot *ahead = executor->slot[slot->operation->first_slot + index];
+    if (ahead->state == PYCOLL_IDLE)
+        return false;
+    if (ahead->operation != slot->operation)
+        return ahead->operation->serial < slot->operation->serial;
+    return pycoll_cursor_has_caught_up(&slot->cursor, &ahead->cursor);
+}
+
 /* Take steps until one has to wait. */
 static pycoll_status run(pycoll_executor *executor, pycoll_slot *slot) {
     pycoll_status status = PYCOLL_OK;
@@ -203,8 +215,9 @@ static pycoll_status run(pycoll_executor *executor, pycoll_slot *slot) {
             slot->state = slot->transport ? PYCOLL_RELEASING : PYCOLL_READY;
         } else if (steps++ == STEPS_PER_TURN) {
             break;
-        } else if (pycoll_cursor_next(&slot->cursor, &slot->step)) {
-            status = post_step(executor, slot);
+        } else if (slot->state == PYCOLL_HELD || pycoll_cursor_next(&slot->cursor, &slot->step)) {
+            slot->state = PYCOLL_HELD;
+            status = must_hold(executor, slot) ? PYCOLL_PENDING : post_step(executor, slot);
         } else {
             take_next_operation(executor, slot);
         }
@@ -230,12 +243,16 @@ static bool goes_before(const pycoll_slot *slot, const pycoll_slot *other) {
     return pycoll_cursor_order(&slot->cursor) < pycoll_cursor_order(&other->cursor);
 }
 
+static bool can_move(const pycoll_executor *executor, const pycoll_slot *slot) {
+    return slot->state == PYCOLL_READY || slot->state == PYCOLL_ARRIVED ||
+           (slot->state == PYCOLL_HELD && !must_hold(executor, slot));
+}
+
 static pycoll_slot *most_urgent(const pycoll_executor *executor) {
     pycoll_slot *urgent = NULL;
     for (int index = 0; index < executor->in_use; index++) {
         pycoll_slot *slot = executor->slot[index];
-        if ((slot->state == PYCOLL_READY || slot->state == PYCOLL_ARRIVED) &&
-            (!urgent || goes_before(slot, urgent)))
+        if (can_move(executor, slot) && (!urgent || goes_before(slot, urgent)))
             urgent = slot;
     }
     return urgent;

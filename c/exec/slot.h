@@ -9,6 +9,7 @@
 typedef enum {
     PYCOLL_IDLE,       /* it has no operation */
     PYCOLL_READY,      /* for its next step */
+    PYCOLL_HELD,       /* it has that step, but the slot ahead of it is still in the same phase */
     PYCOLL_EXCHANGING, /* the step's messages are on their way */
     PYCOLL_ARRIVED,    /* and now wait to be added or copied */
     PYCOLL_RELEASING   /* peers still read this rank's memory */

@@ -6,6 +6,7 @@
  * as its worst. With n fragments on a lane, about one n-th of the work runs in the first way, as
  * the pipeline fills and drains. Work within a node is one more stage of that pipeline. */
 #include "plan/cost.h"
+#include "plan/cursor.h"
 #include "plan/phase.h"
 #include "plan/sums.h"
 #include "plan/work.h"
@@ -48,6 +49,7 @@ double pycoll_mean_hops(const pycoll_embedding *embedding) {
 /* The seconds that all fragments of all lanes ask for in one term, or in the whole call. */
 typedef struct {
     double chain_s; /* of the slowest lane's slots */
+    double steps;   /* of one slot, on the lane that has most */
     pycoll_work work;
     double sent_s; /* of all this node's messages, one after another */
     double link_s[PYCOLL_MAX_AXES];
@@ -69,6 +71,8 @@ typedef struct {
     double elsewhere_s; /* of the links that a rooted call uses away from the root's rows */
     double ends_s;      /* the first and the last messages, while the core has nothing to do */
     double slot_steps;  /* of one slot, on the lane that has most */
+    double long_step_s; /* on a link: the longest in any lane's first term */
+    double most_later_steps, fewest_later_steps; /* among the lanes */
     double wire_s,
         wire_squared_s2; /* the sum of all steps' times on a link, and of their squares */
 } account;
@@ -121,6 +125,7 @@ static double enter_term(account *books, const pycoll_cost_term *term, int at, i
     if (at == 0) { /* a ring's slots start together, so their first messages share one link */
         double others = books->schedule->entry->changes_links ? 0 : books->schedule->window - 1;
         books->ends_s = fmax(books->ends_s, transit_s + others * term->sharing * wire_s);
+        books->long_step_s = fmax(books->long_step_s, term->sharing * wire_s);
     }
     if (term->elsewhere)
         return link_s;
@@ -135,7 +140,9 @@ static double enter_term(account *books, const pycoll_cost_term *term, int at, i
 /* What one slot of a lane goes through. */
 typedef struct {
     double term_s[PYCOLL_MAX_COST_TERMS][WAYS];
+    double term_steps[PYCOLL_MAX_COST_TERMS];
     double steps;
+    double later_steps; /* of one fragment, after its first term and one way */
 } chain;
 
 /* Enter `fragments` fragments of `bytes` on a lane and its twin. */
@@ -157,10 +164,13 @@ static void enter_fragments(account *books, int lane, double twins, double fragm
                               .segment_bytes = segment * unit_bytes};
     schedule->entry->cost_terms(&costing);
     books->terms = costing.count;
+    slot->later_steps = 0;
 
     for (int at = 0; at < books->terms; at++) {
         const pycoll_cost_term *term = &costing.terms[at];
         double link_s[WAYS] = {0};
+        slot->term_steps[at] += fragments * term->rounds / schedule->window;
+        slot->later_steps += at > 0 ? term->rounds : 0;
         for (int way = COMBINE; way < WAYS; way++) {
             if (!books->runs[way] ||
                 (way == DISTRIBUTE && books->runs[COMBINE] && !term->distributes))
@@ -186,7 +196,9 @@ static double enter_lane(account *books, int lane, double twins) {
     int twin = lane + schedule->lanes / 2;
     if (twins > 1) /* a short vector may leave one of the two empty */
         units = fmax(units, (double)schedule->lane[twin].range.count);
-    double each = ceil(units / window / (double)schedule->fragment), fragments = window * each;
+    double each = schedule->abreast ? (double)pycoll_most_fragments_in_slot(schedule)
+                                    : ceil(units / window / (double)schedule->fragment);
+    double fragments = window * each;
     if (units == 0)
         return 0;
     double bytes = units / fragments / books->leaders *
@@ -204,11 +216,14 @@ static double enter_lane(account *books, int lane, double twins) {
     for (int at = 0; at < books->terms; at++) {
         for (int way = COMBINE; way < WAYS; way++) {
             books->term[at][way].chain_s = fmax(books->term[at][way].chain_s, slot.term_s[at][way]);
+            books->term[at][way].steps = fmax(books->term[at][way].steps, slot.term_steps[at]);
             chain_s += slot.term_s[at][way];
         }
     }
     books->whole.chain_s = fmax(books->whole.chain_s, chain_s);
     books->slot_steps = fmax(books->slot_steps, slot.steps);
+    books->most_later_steps = fmax(books->most_later_steps, slot.later_steps);
+    books->fewest_later_steps = fmin(books->fewest_later_steps, slot.later_steps);
     return fragments;
 }
 
@@ -236,11 +251,38 @@ static double in_step_s(const account *books) {
     return seconds;
 }
 
+/* On unlike axes, lanes do not stay in step. One with few short steps comes early to the long
+ * messages that end a call, and each step that another still has to take waits behind those:
+ * behind a quarter of the first, by a fit to the simulator, and all of the other slots'. */
+static double drift_s(const account *books) {
+    const pycoll_schedule *schedule = books->schedule;
+    if (schedule->abreast || !books->runs[DISTRIBUTE] ||
+        !pycoll_lanes_drift(books->setup, books->call, schedule))
+        return 0;
+    double late_steps = fmax(0, books->most_later_steps - books->fewest_later_steps);
+    return fmin(late_steps * (schedule->window - 0.75) * books->long_step_s,
+                network_s(books->setup, &books->term[0][DISTRIBUTE]));
+}
+
+/* Where only a few slots may be in a phase at once, the slowest phase can set the pace. A step of
+ * a later term finds a long message on its link. */
+static double slowest_phase_s(const account *books) {
+    const pycoll_schedule *schedule = books->schedule;
+    double seconds = 0;
+    for (int at = 0; schedule->abreast && at < books->terms; at++)
+        for (int way = COMBINE; way < WAYS; way++)
+            seconds = fmax(seconds, books->term[at][way].chain_s +
+                                        (at > 0) * books->term[at][way].steps * books->long_step_s);
+    return seconds * schedule->window / fmax(1, schedule->abreast);
+}
+
 /* A slot that is out of step finds other slots' messages on its link, and waits for the rest of
  * one. Long messages are met more often, so that is E[s^2]/2E[s] for times s (Pollaczek and
  * Khinchine). */
 static double queueing_s(const account *books) {
     double waits = books->setup->machine.over_utofu ? 2 : 1; /* there, so does the step's grant */
+    if (books->schedule->abreast) /* then one more is usually queued whole */
+        waits += 2;
     if (books->wire_s == 0)
         return 0;
     return waits * books->slot_steps * books->wire_squared_s2 / (2 * books->wire_s);
@@ -258,7 +300,7 @@ static double overlapped_s(const account *books, pycoll_work local) {
     double sum = 0;
     for (size_t at = 0; at < sizeof parts / sizeof *parts; at++)
         sum += parts[at] * parts[at] * parts[at] * parts[at] * parts[at] * parts[at];
-    return sqrt(cbrt(sum));
+    return fmax(sqrt(cbrt(sum)), slowest_phase_s(books));
 }
 
 static bool has_unequal_shares(const pycoll_schedule *schedule) {
@@ -282,6 +324,7 @@ static double pipeline_s(const pycoll_setup *setup, const pycoll_call *call,
                      .schedule = schedule,
                      .cores = pycoll_cores_of(setup, threads),
                      .leaders = pycoll_leaders(setup, schedule),
+                     .fewest_later_steps = INFINITY,
                      .runs = {reduces, both_ways || !reduces},
                      .width = {1, result_bytes / wire_bytes}};
     const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
@@ -295,12 +338,13 @@ static double pipeline_s(const pycoll_setup *setup, const pycoll_call *call,
     double slow_s = in_step_s(&books), local_s = pycoll_work_s(&books.cores, local);
     double waking_s = pycoll_waking_s(&books.cores, books.whole.work);
     if (schedule->window == 1)
-        return waking_s + slow_s + local_s;
+        return waking_s + slow_s + drift_s(&books) + local_s;
     double fast_s = overlapped_s(&books, (pycoll_work){0});
-    /* Unequal shares load the links alike only over whole fragments, so each slot's first and last
-     * count as in step, and not just the lane's. */
-    double turns = has_unequal_shares(schedule) ? fragments / schedule->window : fragments;
-    double between_s = fast_s + fmax(0, slow_s - fast_s) / turns;
+    /* Unequal shares, and a root's chains, load the links alike only over whole fragments. Unless
+     * the slots keep their order, each one's first and last then count as in step. */
+    bool is_lumpy = has_unequal_shares(schedule) || pycoll_call_has_root(call);
+    double turns = is_lumpy && !schedule->abreast ? fragments / schedule->window : fragments;
+    double between_s = fast_s + fmax(0, slow_s - fast_s) / turns + drift_s(&books);
     /* The links wait for the first fragment's work within the node, and are done before the last's.
      */
     return waking_s + fmax(overlapped_s(&books, local), between_s + local_s / fragments);

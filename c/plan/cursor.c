@@ -8,13 +8,22 @@
  * fragment. */
 enum { STEP_BITS = 24 };
 
+size_t pycoll_most_fragments_in_slot(const pycoll_schedule *schedule) {
+    size_t most = 0;
+    for (int lane = 0; lane < schedule->lanes; lane++)
+        most = pycoll_max(most, schedule->lane[lane].range.count);
+    return pycoll_ceil_div(most, schedule->fragment * (size_t)schedule->window);
+}
+
 void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int slot) {
     const pycoll_schedule *schedule = plan->schedule;
     int turn = slot / schedule->lanes;
     cursor->plan = plan;
     cursor->lane = &schedule->lane[slot % schedule->lanes];
     cursor->rest = pycoll_part(cursor->lane->range, schedule->window, turn);
-    size_t fragments = pycoll_ceil_div(cursor->rest.count, schedule->fragment);
+    /* Lanes with unequal shares only keep pace if they have as many fragments. */
+    size_t fragments = schedule->abreast ? pycoll_most_fragments_in_slot(schedule)
+                                         : pycoll_ceil_div(cursor->rest.count, schedule->fragment);
     /* Even fragments leave no scrap at the end. On one node they stay aligned instead. */
     bool evens = fragments > 1 && plan->setup->embedding->nodes > 1;
     cursor->fragment = evens ? pycoll_ceil_div(cursor->rest.count, fragments) : schedule->fragment;
@@ -26,13 +35,32 @@ void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int slo
             pycoll_ceil_div(cursor->fragment * (size_t)(turn + 1), (size_t)schedule->window);
     cursor->phases = cursor->phase = 0;
     cursor->finds_scales = false;
-    cursor->order = (uint64_t)turn << STEP_BITS;
+    cursor->number = (size_t)turn;
+    cursor->steps = 0;
 }
 
 uint64_t pycoll_cursor_order(const pycoll_cursor *cursor) {
     bool within_node =
         cursor->phase < cursor->phases && cursor->program[cursor->phase].row.within_node;
-    return cursor->order | (uint64_t)within_node << 63;
+    return (((uint64_t)cursor->number << STEP_BITS) + cursor->steps) | (uint64_t)within_node << 63;
+}
+
+int pycoll_cursor_slot_ahead(const pycoll_cursor *cursor) {
+    const pycoll_schedule *schedule = cursor->plan->schedule;
+    size_t abreast = (size_t)schedule->abreast;
+    if (abreast == 0 || cursor->number < abreast)
+        return -1;
+    int turn = (int)((cursor->number - abreast) % (size_t)schedule->window);
+    return turn * schedule->lanes + (int)(cursor->lane - schedule->lane);
+}
+
+bool pycoll_cursor_has_caught_up(const pycoll_cursor *cursor, const pycoll_cursor *ahead) {
+    size_t followed = cursor->number - (size_t)cursor->plan->schedule->abreast;
+    if (ahead->number != followed)
+        return ahead->number < followed;
+    if (ahead->finds_scales != cursor->finds_scales)
+        return ahead->finds_scales;
+    return ahead->phase <= cursor->phase;
 }
 
 void pycoll_cursor_stop(pycoll_cursor *cursor) {
@@ -67,8 +95,8 @@ static bool next_fragment(pycoll_cursor *cursor) {
     if (fragment.count == 0)
         return false;
     if (cursor->phases > 0)
-        cursor->order = ((cursor->order >> STEP_BITS) + (uint64_t)cursor->plan->schedule->window)
-                        << STEP_BITS;
+        cursor->number += (size_t)cursor->plan->schedule->window;
+    cursor->steps = 0;
     pycoll_build_fragment(cursor, fragment);
     return true;
 }
@@ -97,7 +125,7 @@ bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step) {
             continue;
         }
         size_t index = cursor->index++;
-        cursor->order++;
+        cursor->steps++;
         phase->pass = index % phase->passes;
         pycoll_take_step(phase, index / phase->passes, step);
         if (step->sends > 0 || step->receives > 0 || step->within_node)

@@ -10,4 +10,6 @@ pycoll_range pycoll_cursor_take_fragment(pycoll_cursor *cursor);
 /* Build the whole program of one fragment. */
 void pycoll_build_fragment(pycoll_cursor *cursor, pycoll_range fragment);
 
+size_t pycoll_most_fragments_in_slot(const pycoll_schedule *schedule);
+
 #endif

@@ -1,12 +1,14 @@
 #include "plan/cut.h"
 
 #include "plan/cost.h"
+#include "plan/cursor.h"
 #include "plan/phase.h"
 #include "plan/sums.h"
 
 #include <math.h>
 
 enum {
+    WIDEST_WINDOW = 6,
     WIDEST_CHUNKED_WINDOW = 16,
     LANE_BYTES_IN_FLIGHT = 1 << 20,
     LONGEST_PIECE_BYTES = 4 << 20, /* where no scratch limits it: a step should show progress */
@@ -176,12 +178,24 @@ typedef struct {
     size_t chunk_bytes; /* 0 if the size of a message is free */
 } pattern;
 
+/* A lane's slots are shared among its long phases, of which an allreduce has two, and all its
+ * short ones. Two fragments make no pipeline, and are better left in step. */
+static int most_abreast(const pycoll_call *call, pattern wanted) {
+    size_t roles = call->collective == PYCOLL_ALLREDUCE ? 3 : 2;
+    if (wanted.window == 1 || wanted.window * wanted.fragments <= 2 || wanted.chunk_bytes > 0)
+        return 0;
+    return wanted.window < 2 * roles ? 1 : 2;
+}
+
 /* Cut a schedule and price it. Returns whether the scratch space has made its fragments more. */
 static bool cut(const pycoll_setup *setup, const pycoll_call *call, pattern wanted,
                 pycoll_schedule *schedule) {
+    schedule->abreast = pycoll_lanes_drift(setup, call, schedule) ? most_abreast(call, wanted) : 0;
     /* Slots that are in step all wait for the lane with the largest share. So shares are only
-     * unequal where there are several fragments, which put the slots out of step. */
-    share_lanes(setup, call, wanted.fragments > 1 && schedule->entry->lane_weight, schedule);
+     * unequal where the slots are out of step. */
+    share_lanes(setup, call,
+                (wanted.fragments > 1 || schedule->abreast) && schedule->entry->lane_weight,
+                schedule);
     size_t lane_units = 0;
     for (int lane = 0; lane < schedule->lanes; lane++)
         lane_units = pycoll_max(lane_units, schedule->lane[lane].range.count);
@@ -233,20 +247,13 @@ static void cut_in_best_laps(const pycoll_setup *setup, const pycoll_call *call,
     }
 }
 
-static size_t fragments_in_slot(const pycoll_schedule *schedule) {
-    size_t most = 0;
-    for (int lane = 0; lane < schedule->lanes; lane++)
-        most = pycoll_max(most, schedule->lane[lane].range.count);
-    return pycoll_ceil_div(most, schedule->fragment * (size_t)schedule->window);
-}
-
 /* Messages of a given size. A link idles whenever all its slots are held up elsewhere, so short
  * messages get many slots. */
 void pycoll_cut_into_chunks(const pycoll_setup *setup, const pycoll_call *call, size_t widest,
                             size_t chunk_bytes, pycoll_schedule *schedule) {
     size_t window = pycoll_max(PYCOLL_USUAL_WINDOW, LANE_BYTES_IN_FLIGHT / chunk_bytes);
     cut(setup, call, (pattern){1, 1, 1, chunk_bytes}, schedule);
-    size_t fragments = fragments_in_slot(schedule);
+    size_t fragments = pycoll_most_fragments_in_slot(schedule);
     window = pycoll_min(pycoll_min(window, WIDEST_CHUNKED_WINDOW), pycoll_min(widest, fragments));
     if (window > 1)
         cut(setup, call, (pattern){window, fragments > window ? 2 : 1, 1, chunk_bytes}, schedule);
@@ -259,8 +266,11 @@ static void cut_cheapest(const pycoll_setup *setup, const pycoll_call *call, siz
     const double clearly = 0.98;
     cut_in_best_laps(setup, call, 1, 1, best);
     pycoll_schedule trial = *best;
-    for (size_t window = 2; window <= widest; window++) {
-        if (window * (size_t)best->lanes > pycoll_units(call))
+    for (size_t window = 2; window <= widest; window += window < PYCOLL_USUAL_WINDOW ? 1 : 2) {
+        /* A second slot abreast is all that a wider window than usual can gain. */
+        bool may_gain = best->window > 1 && pycoll_lanes_drift(setup, call, best);
+        if (window * (size_t)best->lanes > pycoll_units(call) ||
+            (window > PYCOLL_USUAL_WINDOW && !may_gain))
             break;
         cut_in_best_laps(setup, call, window, 1, &trial);
         /* While blocks go in segments, a wider window hardly adds messages. */
@@ -268,7 +278,7 @@ static void cut_cheapest(const pycoll_setup *setup, const pycoll_call *call, siz
             *best = trial;
         double coarser_s = INFINITY;
         for (size_t fragments = 2; fragments * window * (size_t)best->lanes <= pycoll_units(call);
-             fragments = pycoll_max(fragments, fragments_in_slot(&trial)) * 3 / 2) {
+             fragments = pycoll_max(fragments, pycoll_most_fragments_in_slot(&trial)) * 3 / 2) {
             cut_in_best_laps(setup, call, window, fragments, &trial);
             if (trial.seconds < clearly * best->seconds)
                 *best = trial;
@@ -286,7 +296,7 @@ static void cut_pipeline(const pycoll_setup *setup, const pycoll_call *call,
     if (chunk_bytes > 0)
         pycoll_cut_into_chunks(setup, call, widest, chunk_bytes, schedule);
     else
-        cut_cheapest(setup, call, pycoll_min(widest, PYCOLL_USUAL_WINDOW), schedule);
+        cut_cheapest(setup, call, pycoll_min(widest, WIDEST_WINDOW), schedule);
 }
 
 /* An allgather can skip the stage if few enough pieces make up a message to be listed in a step.

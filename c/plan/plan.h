@@ -2,8 +2,8 @@
  *
  * The vector is shared among *lanes*, each with its own way through the network, and a lane's part
  * among a few *slots*. A slot takes its part one *fragment* at a time through a list of *phases*,
- * each a run of *steps*. Slots never wait for each other, so while one adds, the others keep the
- * links busy. Steps are computed when needed; nothing is stored per step. */
+ * each a run of *steps*. While one slot adds, the others keep the links busy. Steps are computed
+ * when needed; nothing is stored per step. */
 #ifndef PYCOLL_PLAN_H
 #define PYCOLL_PLAN_H
 
@@ -77,6 +77,7 @@ typedef struct {
     int lanes;
     pycoll_lane lane[PYCOLL_MAX_LANES];
     int window;      /* slots per lane */
+    int abreast;     /* if not 0, at most so many of a lane's slots are in one phase */
     int banks;       /* sets of lanes x window slots, which successive calls take in turn */
     size_t fragment; /* the largest fragment */
     size_t chunk;    /* the size of a message down a tree or a chain */
@@ -307,11 +308,12 @@ struct pycoll_cursor {
     pycoll_range rest;
     size_t fragment, next_fragment;
     pycoll_range current; /* the fragment under way */
+    size_t number;        /* of that fragment: a lane deals them to its slots in turn */
     pycoll_layout layout; /* of the user's buffer, for that fragment */
     bool in_owners_order; /* of the layout's parts, else in the order of the ranks */
     size_t stage_units;   /* that the fragment uses */
     bool finds_scales;    /* the program is the first of the fragment's two */
-    uint64_t order;
+    size_t steps;         /* taken in the fragment */
     int phases, phase;
     size_t index;
     pycoll_phase program[PYCOLL_MAX_PHASES];
@@ -331,5 +333,13 @@ void pycoll_cursor_stop(pycoll_cursor *cursor);
  * with the core and the links idle by turns. Steps between nodes come before all that are within
  * one, because they keep a link busy for little work. Any order is correct. */
 uint64_t pycoll_cursor_order(const pycoll_cursor *cursor);
+
+/* Left alone, a lane's slots bunch like buses: all crowd one link, and leave the others idle. So
+ * where a schedule says `abreast`, a fragment enters a phase only once the fragment that many
+ * before it has left. No fragment waits for a later one, so this cannot deadlock.
+ *
+ * The first gives the slot of that earlier fragment, or -1. The second asks its cursor. */
+int pycoll_cursor_slot_ahead(const pycoll_cursor *cursor);
+bool pycoll_cursor_has_caught_up(const pycoll_cursor *cursor, const pycoll_cursor *ahead);
 
 #endif

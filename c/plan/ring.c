@@ -234,6 +234,15 @@ static double lane_weight(const pycoll_setup *setup, const pycoll_call *call,
     return capacity(grid->axis[lane % grid->axes]) - capacity(before) / before.length;
 }
 
+/* Where all axes are alike, so are all links at every moment. */
+static bool lanes_drift(const pycoll_setup *setup, const pycoll_call *call) {
+    const pycoll_grid *grid = &setup->embedding->torus;
+    for (const pycoll_axis *axis = grid->axis + 1; axis < grid->axis + grid->axes; axis++)
+        if (axis->length != grid->axis->length || axis->closed != grid->axis->closed)
+            return !pycoll_call_has_root(call);
+    return false;
+}
+
 static pycoll_fragment_shape shape(const pycoll_setup *setup, const pycoll_schedule *schedule) {
     const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
     pycoll_fragment_shape shape = {.messages = (size_t)setup->embedding->nodes, .operands = 1};
@@ -316,6 +325,7 @@ const pycoll_method_entry pycoll_by_torus = {
     .has_segments = true,
     .grid = torus_grid,
     .lane_weight = lane_weight,
+    .lanes_drift = lanes_drift,
     .shape = shape,
     .cost_terms = cost_terms,
 };

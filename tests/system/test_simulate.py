@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from pycoll._tools.cost import predict_seconds
+from pycoll._tools.cost import Profile, predict_seconds
+from pycoll._tools.plan import planner
 from pycoll._tools.simulate import COLLECTIVES, PEERS, Call, Simulation, launch, libraries, simulate
 
 MIB, RATE = 1 << 20, 6.35e9
@@ -119,6 +120,38 @@ def test_calls_started_together_fill_the_links_like_one_long_call():
     (many_s,) = simulate("4x4x4", [Call(range(64), 16 * MIB, copies=8)])
     (one_s,) = simulate("4x4x4", [Call(range(64), 128 * MIB)])
     assert many_s < 1.15 * one_s
+
+
+@pytest.mark.parametrize("collective", ["allreduce", "reduce_scatter", "allgather"])
+def test_unlike_axes_are_all_kept_busy(collective):
+    simulation = Simulation("3x4x6", network_only=True)
+    call = Call(range(simulation.ranks), 64 * MIB, collective)
+    assert simulation.bound_s(call) / simulation.run([[call]])[0][0] > 0.92
+
+
+@pytest.mark.parametrize(("topology", "ranks"), [("3x5", 15), ("2x4:mesh", 8), ("3x4", 24)])
+@pytest.mark.parametrize(
+    ("collective", "dtype", "sums"),
+    [
+        ("allreduce", "float32", "accurate"),
+        ("allreduce", "bfloat16", "accurate"),
+        ("allreduce", "float32", "reproducible"),
+        ("reduce_scatter", "float32", "accurate"),
+        ("allgather", "float32", "accurate"),
+    ],
+)
+def test_slots_that_wait_for_each_other_finish_calls_started_together(
+    topology, ranks, collective, dtype, sums, profile
+):
+    slow_links = profile(link_bytes_per_s=1e7)
+    simulation = Simulation(topology, ranks=ranks, profile=slow_links, sums=sums)
+    call = Call(range(ranks), MIB + 12, collective, dtype, copies=3)
+    machine = Profile.load(slow_links).machine
+    plans = planner.Planner(simulation.place(call), machine, sums=sums)
+
+    assert plans.select(planner.Call(call.count, collective, dtype, algorithm="torus")).abreast
+    assert simulation.holds_data([[call]])
+    assert simulation.run([[call]], algorithm="torus")[0][0] >= simulation.bound_s(call)
 
 
 def test_a_message_costs_fugakus_published_time():
