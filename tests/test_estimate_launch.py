@@ -1,6 +1,7 @@
 """From a row of the estimate to a job: the written folder, and the printed commands."""
 
 import json
+import re
 import shlex
 import subprocess
 
@@ -136,6 +137,26 @@ def test_the_flags_suit_the_megatron_beside_the_script(
 
     assert wanted in text
     assert unwanted not in text
+
+
+def test_megatron_gets_the_flags_that_it_has_no_default_for(estimate):
+    """Without the last, Megatron-LM parses its flags, builds the model and then divides by None."""
+    command = json.loads(estimate(*PLACED, "--json"))["rows"][0]["command"]
+
+    for flag in ("--micro-batch-size", "--train-iters", "--lr", "--eval-interval"):
+        assert float(command[command.index(flag) + 1]) > 0
+    assert command[command.index("--eval-iters") + 1] == "0"
+
+
+@pytest.mark.parametrize(("model_type", "missing"), [("llama", 0), ("qwen2", 12 * 3 * 768)])
+def test_parameters_that_the_flags_leave_out_are_named(estimate, tmp_path, model_type, missing):
+    sizes = {"intermediate_size": 2048, "num_key_value_heads": 12, "model_type": model_type}
+    (tmp_path / "config.json").write_text(json.dumps({**GPT2, **sizes}))
+
+    text = " ".join(estimate(*PLACED).replace(",", "").split())
+
+    counts = re.findall(r"The flags give (\d+) parameters and your config (\d+)", text)
+    assert [int(own) - int(built) for built, own in counts] == [missing] * bool(missing)
 
 
 def test_writing_never_replaces_a_file_nor_leaves_half_a_folder(estimate, tmp_path):

@@ -9,7 +9,7 @@ import math
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote, urlparse
 
@@ -165,6 +165,7 @@ class Launch:
             return ["--deepspeed_config", self.path(DEEPSPEED_CONFIG)]
         flags = megatron.model_flags(model) | megatron.layout_flags(layout, model.dtype)
         flags |= {"--train-iters": self.request.steps, "--lr": _LEARNING_RATE}
+        flags |= megatron.NO_EVALUATION
         if self.time_limit_s and self.jobs(self.row.total_range_s[1]) > 1:
             flags["--exit-duration-in-mins"] = max(1, int(_training_s(self.time_limit_s) / 60))
         return megatron.words(flags, megatron.variety(script))
@@ -221,12 +222,18 @@ class Launch:
         if layout.strategy == "megatron" and isinstance(model, Transformer):
             yield (
                 f"The flags are for {megatron.variety(self._split_program()[0][-1])}. Add those "
-                f"for your data, your tokenizer and your learning rate (now {_LEARNING_RATE:g})."
+                f"for your data, your tokenizer and your learning rate (now {_LEARNING_RATE:g}). "
+                "Evaluation is off until you add --eval-iters."
             )
             if self.jobs(self.row.total_range_s[1]) > 1:
                 yield "Add --save, --load and --save-interval too, so that each job resumes."
             for difference in megatron.differences(model):
                 yield f"No flag gives Megatron's model {difference}."
+            if (built := replace(model, exact_parameters=None).parameters) != model.parameters:
+                yield (
+                    f"The flags give {built:,} parameters, and your config {model.parameters:,}. "
+                    "Add any for its biases and norms, such as --add-qkv-bias or --qk-layernorm."
+                )
         elif layout.strategy == "ddp":
             yield (
                 f"Your program must wrap its model in pycoll's DistributedDataParallel, and take "

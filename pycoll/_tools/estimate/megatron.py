@@ -11,6 +11,9 @@ NVIDIA, DEEPSPEED, FUGAKU = "Megatron-LM", "Megatron-DeepSpeed", "DeepSpeedFugak
 
 Flags = dict[str, object]  # True is a flag with no value
 
+# The estimate counts no evaluation. Megatron-LM has no default interval, yet divides by it.
+NO_EVALUATION: Flags = {"--eval-iters": 0, "--eval-interval": 1000}
+
 # What each needs on a CPU, where it has no fused kernels.
 _UNFUSED = ["--no-masked-softmax-fusion", "--no-bias-gelu-fusion", "--no-bias-dropout-fusion"]
 _ON_CPUS = {
