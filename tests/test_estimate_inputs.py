@@ -41,6 +41,11 @@ SAVED_FORMS = {
     "price with its code": CLEAN.replace("1.25,EUR", "1.25 EUR,"),
     "spelt-out header": CLEAN.replace("link_gbit_per_s", "Link (Gbit/s)").replace("name", "Name"),
     "another column": f"{HEADER},Region\n{ROW},north\n",
+    "bars": CLEAN.replace(",", "|"),
+    "a comma in a column's name": f"Region, zone;{HEADER.replace(',', ';')}\n;"
+    + ROW.replace(",", ";"),
+    "a quoted comma in a column's name": f'"Region, zone",{HEADER}\nnorth,{ROW}\n',
+    "a title with the first column's name": f"By name; then by price\n{CLEAN}",
     "other order": "\n".join(",".join(line.split(",")[::-1]) for line in (HEADER, ROW)),
 }
 

@@ -16,6 +16,7 @@ from pycoll._tools.estimate.numbers import parse_number
 from pycoll._tools.text import read_duration, read_text
 
 _SEPARATORS = ",;\t|"
+_SNIFFED_CHARACTERS = 1024  # its time grows with the square of a line's length
 _COMMENTS = ("#", "```")  # the second is left by copying from a page
 _IGNORED = "ignored"
 _BLANKS = ("", "-", "n/a", "na", "null", "none")
@@ -126,8 +127,9 @@ def _find_header(
 ) -> tuple[int, str, list[str]]:
     known = {_key(column): column for column in (*columns, *extras)}
     for index, line in enumerate(lines):
-        separator = max(_SEPARATORS, key=line.count)
-        cells = [cell.strip(' \t\n"') for cell in line.split(separator)]
+        if _key(columns[0]) not in _key(line):
+            continue
+        separator, cells = _split_header(line)
         if cells[0].startswith("#") or _key(columns[0]) not in map(_key, cells):
             continue
         header: list[str] = []
@@ -144,6 +146,18 @@ def _find_header(
         f"{path} has no header line with a `{columns[0]}` column. Start it with some of "
         f"{', '.join(columns)}, separated by commas."
     )
+
+
+def _split_header(line: str) -> tuple[str, list[str]]:
+    """Only the header is sniffed, since titles and decimal commas would mislead the sniffer."""
+    sniffer = csv.Sniffer()
+    sniffer.preferred = []  # so it takes the commonest, and not a comma within a column's name
+    try:
+        separator = sniffer.sniff(line[:_SNIFFED_CHARACTERS], _SEPARATORS).delimiter
+        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error:  # one column, or no table at all
+        separator, cells = ",", [line]
+    return separator, [cell.strip(' \t\n"') for cell in cells]
 
 
 def _check_not_misspelt(place: str, cell: str, columns: Sequence[str]) -> None:
