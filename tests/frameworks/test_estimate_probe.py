@@ -1,6 +1,8 @@
 """The probe on real ranks, and the estimator's sizes against Hugging Face's own models."""
 
+import functools
 import json
+import random
 
 import pytest
 
@@ -29,6 +31,11 @@ def bare(micro_batch):
 @pytest.fixture(autouse=True)
 def _torch():
     require(module="torch")
+
+
+@pytest.fixture
+def _brief(monkeypatch):
+    monkeypatch.setattr("pycoll._tools.estimate.probe.STEADY_S", 0.3)
 
 
 @pytest.mark.parametrize("fields", [GPT2, LLAMA], ids=["gpt2", "llama"])
@@ -94,26 +101,64 @@ def test_parameter_counts_equal_those_of_transformers(model_type):
             assert from_fields(fields, 32, "float32").parameters == expected, change
 
 
-@pytest.mark.parametrize(
-    ("seconds", "repeats"),
-    [
-        ([9, 1, 1, 1], 3),
-        ([9, 3, 2, 1, 1, 1], 5),
-        ([9, *[1, 2] * 5], 10),
-        ([9, 10, 20, 40], 3),
-        ([9, *[0.25] * 6], 6),
-        ([9, *[0.125, 0.375] * 8], 16),
-    ],
-    ids=["steady", "slow start", "never steady", "long", "brief", "brief and never steady"],
-)
-def test_repeats_stop_as_soon_as_the_timings_are_steady(seconds, repeats):
-    from pycoll._tools.estimate import probe
+class MadeUpMachine:
+    """Its clock advances only by the work done, which takes `slowness(now_s)` times as long."""
 
-    remaining = iter([*seconds, *seconds])
+    def __init__(self, slowness):
+        self.slowness, self.now_s, self.repeats = slowness, 0.0, 0
+        self.noise = random.Random(0)
 
-    probe.until_steady([lambda: [float(next(remaining))]], probe.Ranks())
+    def time(self, *works_s, noise=0.03):
+        """The seconds and the spread that the probe finds for each work, which has two phases."""
+        from pycoll._tools.estimate import probe
 
-    assert 2 * len(seconds) - len(list(remaining)) == 1 + repeats
+        def run(work_s):
+            seconds = work_s * self.slowness(self.now_s) * self.noise.gauss(1, noise)
+            self.now_s += seconds
+            self.repeats += 1
+            return [seconds / 4, 3 * seconds / 4]
+
+        results = probe.until_steady([functools.partial(run, s) for s in works_s], probe.Ranks())
+        return [sum(phases) for phases, _ in results], [spread for _, spread in results]
+
+
+@pytest.mark.parametrize("slowness", [1.2, 1.4, 3, 0.7])
+@pytest.mark.parametrize(("start_s", "end_s"), [(0, 4), (0, 14), (3, 17), (11, 25)])
+def test_a_spell_of_another_speed_does_not_reach_the_timings(start_s, end_s, slowness):
+    machine = MadeUpMachine(lambda now_s: slowness if start_s <= now_s < end_s else 1)
+
+    seconds, spreads = machine.time(0.02, 0.1)
+
+    assert seconds == pytest.approx([0.02, 0.1], rel=0.02)
+    assert min(spreads) > 0.06  # twice the noise: the spell widens the range
+
+
+def test_a_steady_machine_is_timed_no_longer_than_needed():
+    machine = MadeUpMachine(lambda _: 1)
+
+    seconds, spreads = machine.time(0.1)
+
+    assert (seconds[0], spreads[0]) == pytest.approx((0.1, 0.03), abs=0.005)
+    assert 15 <= machine.now_s < 19
+
+
+def test_a_machine_that_never_settles_gives_its_median_and_a_wide_spread():
+    machine = MadeUpMachine(lambda now_s: (1, 1.3, 1.6, 2, 2.5)[int(now_s) % 5])
+
+    seconds, spreads = machine.time(0.05)
+
+    assert seconds[0] == pytest.approx(0.05 * 1.3, rel=0.05)
+    assert spreads[0] > 0.3
+    assert 45 <= machine.now_s < 47
+
+
+@pytest.mark.parametrize(("work_s", "slow_until_s", "repeats"), [(60, 0, 3), (6, 13, 4)])
+def test_long_steps_need_only_three_that_agree(work_s, slow_until_s, repeats):
+    machine = MadeUpMachine(lambda now_s: 1.5 if now_s < slow_until_s else 1)
+
+    seconds, _ = machine.time(work_s, noise=0)
+
+    assert (seconds, machine.repeats) == ([work_s], 1 + repeats)
 
 
 def test_gradients_do_not_pile_up_to_be_freed_at_once():
@@ -131,6 +176,7 @@ def test_gradients_do_not_pile_up_to_be_freed_at_once():
         assert (weight < before).all()
 
 
+@pytest.mark.usefixtures("_brief")
 @pytest.mark.ranks(2)
 def test_a_probe_grows_and_serves_estimates_of_any_depth(comm, shared_path, capsys):
     path = shared_path / "here.json"
@@ -158,6 +204,7 @@ def test_a_probe_grows_and_serves_estimates_of_any_depth(comm, shared_path, caps
     assert [row["basis"] for row in rows] == ["probed"] * 7
 
 
+@pytest.mark.usefixtures("_brief")
 def test_an_own_model_is_probed_and_estimated(tmp_path, monkeypatch, capsys):
     (tmp_path / "own_network.py").write_text(OWN_MODEL)
     monkeypatch.chdir(tmp_path)
@@ -194,6 +241,7 @@ def test_an_own_model_is_probed_and_estimated(tmp_path, monkeypatch, capsys):
     assert (tmp_path / "own.json").read_text() == kept
 
 
+@pytest.mark.usefixtures("_brief")
 def test_the_probe_refuses_what_would_not_fit_or_not_belong(tmp_path, capsys):
     path = tmp_path / "probe.json"
     command = ["estimate", "probe", "-o", str(path), "--num-layers=1", "--vocab-size=8"]

@@ -25,12 +25,14 @@ from pycoll._tools.estimate.model import OwnModel
 from pycoll._tools.estimate.probe_file import Node, OwnTiming, Probe, Rates, Timing
 from pycoll._tools.estimate.shapes import ITEM_BYTES, PARTS, Shape
 
-STEADY = 0.02  # the standard error, over the median, at which repeats stop
-MIN_REPEATS, AMPLE_REPEATS = 3, 10
-# A machine's speed wanders, so timings that agree for less than a glance prove little, and those
-# that never agree need a long look as well as ample repeats.
-GLANCE_S, LONG_LOOK_S = 1.5, 4.0
-PATIENCE_S = 30.0  # after this long, MIN_REPEATS will do
+MIN_REPEATS = 3
+# A shared machine has slow spells of many seconds, in which the repeats agree with each other and
+# are all wrong. So those that are `ALIKE` must last for `STEADY_S`, which no shorter spell can do.
+STEADY_S = 15.0
+ALIKE = 0.05  # how far from the median, as a share of it
+PATIENCE = 3  # after this many times STEADY_S, the median will do
+_RATES_SHARE = 1 / 3  # of STEADY_S, for the rates, which decide little of a step
+_CHECKS = 15  # in STEADY_S. Each goes through all repeats, which may be thousands.
 # One small layer would stay in the cache, which no layer of a deep model does.
 TWO_LAYERS_BELOW_PARAMETERS = 20_000_000
 _SWEEP_BYTES = 32 << 20
@@ -65,38 +67,54 @@ class Ranks:
 
 
 Run = Callable[[], list[float]]  # does the work once, and returns the seconds of its phases
+Round = list[list[float]]  # those seconds, for one turn of each run
 
 
-def until_steady(runs: Sequence[Run], ranks: Ranks) -> list[tuple[list[float], float]]:
-    """Return the median phases and the spread of each run.
+def until_steady(
+    runs: Sequence[Run], ranks: Ranks, share: float = 1.0
+) -> list[tuple[list[float], float]]:
+    """Return the median phases and the spread of each run, after `share` of the usual time.
 
-    The runs take turns, so that a passing slowdown cannot favour one of them.
+    The runs take turns, so that a passing slowdown cannot favour one of them. All ranks see the
+    same timings, and so stop together.
     """
     for run in runs:
         run()  # allocates the optimizer's state, and lets the libraries choose their kernels
     ranks.gather(None)
-    rounds: list[list[list[float]]] = []
+    steady_s = share * STEADY_S
+    rounds: list[Round] = []
+    spent_s, check_at_s = 0.0, steady_s
     while True:
         rounds.append([max(ranks.gather(run()), key=sum) for run in runs])
-        if len(rounds) < MIN_REPEATS:
+        spent_s += sum(map(sum, rounds[-1]))
+        if len(rounds) < MIN_REPEATS or spent_s < check_at_s:
             continue
-        recent = rounds[-max(MIN_REPEATS, 3 * len(rounds) // 4) :]
-        results = [_summary(repeats) for repeats in zip(*recent)]
-        spent_s = sum(sum(phases) for turns in rounds for phases in turns)
-        steady = max(spread for _, spread in results) / len(recent) ** 0.5 <= STEADY
-        enough_s = (
-            GLANCE_S if steady else LONG_LOOK_S if len(rounds) >= AMPLE_REPEATS else PATIENCE_S
-        )
-        if spent_s >= enough_s:
-            return results
+        check_at_s = spent_s + steady_s / _CHECKS
+        usual = _steady_rounds(rounds, steady_s)
+        if usual or spent_s >= PATIENCE * steady_s:
+            # The spread counts the slow spells too, since training will meet them.
+            return list(zip(map(_medians, zip(*(usual or rounds))), map(_spread, zip(*rounds))))
 
 
-def _summary(repeats: Sequence[list[float]]) -> tuple[list[float], float]:
-    totals = [sum(phases) for phases in repeats]
+def _steady_rounds(rounds: Sequence[Round], steady_s: float) -> list[Round]:
+    """Those at the machine's usual speed, or none if it is too early to say what that is."""
+    totals = [sum(map(sum, turns)) for turns in rounds]
+    median_s = statistics.median(totals)
+    usual = [turns for turns, s in zip(rounds, totals) if abs(s - median_s) <= ALIKE * median_s]
+    lasted_s = sum(sum(map(sum, turns)) for turns in usual)
+    return usual if len(usual) >= MIN_REPEATS and lasted_s >= steady_s else []
+
+
+def _medians(repeats: Sequence[list[float]]) -> list[float]:
     medians = [statistics.median(phase) for phase in zip(*repeats)]
     # Each phase's median misses the hiccups that every whole step has somewhere.
-    scale = statistics.median(totals) / sum(medians)
-    return [s * scale for s in medians], statistics.stdev(totals) / statistics.median(totals)
+    scale = statistics.median(map(sum, repeats)) / sum(medians)
+    return [s * scale for s in medians]
+
+
+def _spread(repeats: Sequence[list[float]]) -> float:
+    totals = [sum(phases) for phases in repeats]
+    return float(statistics.stdev(totals) / statistics.median(totals))
 
 
 class _Laps(list[float]):
@@ -148,7 +166,7 @@ def new_probe(ranks: Ranks) -> Probe:
             laps()
         return laps
 
-    (sweep_s, fresh_s, _, toys_s), _ = until_steady([run], ranks)[0]
+    (sweep_s, fresh_s, _, toys_s), _ = until_steady([run], ranks, _RATES_SHARE)[0]
     return Probe(
         node=describe_node(ranks),
         rates=Rates(sweep_s / _SWEEP_BYTES, max(0, fresh_s - sweep_s) / _SWEEP_BYTES, toys_s / 10),

@@ -14,6 +14,7 @@ from pycoll._tools.estimate.probe_file import UNSTEADY, Probe, load_probe
 from pycoll._tools.estimate.shapes import Shape
 
 _USUAL_TP = (1, 2, 4, 8)
+_GLANCE_S = 1.5  # in less time, a short wait for the core would look like a busy machine
 
 
 def shapes_needed(
@@ -52,6 +53,8 @@ class Prober:
         probe.finish_loading()
         self._clock_s, self._waited_s = time.perf_counter(), probe.lost_core_s()
         first_s = probe.yardstick_s(ranks)
+        if stored is None:
+            self._say("Timing memory and Python")
         self.probe = stored or probe.new_probe(ranks)
         self.probe.yardstick_s.append(first_s)
 
@@ -105,7 +108,7 @@ class Prober:
         self.probe.yardstick_s.append(probe.yardstick_s(self._ranks))
         now_s, waited_s = time.perf_counter(), probe.lost_core_s()
         spent_s, lost_s = now_s - self._clock_s, waited_s - self._waited_s
-        lost = max(self._ranks.gather(lost_s / max(spent_s, probe.GLANCE_S)))
+        lost = max(self._ranks.gather(lost_s / max(spent_s, _GLANCE_S)))
         if lost > UNSTEADY:
             self._say(
                 f"Warning: a rank waited for its core {lost:.0%} of the time, so these timings are "
