@@ -122,6 +122,27 @@ def test_a_turned_job_gives_each_node_of_a_data_group_four_links(run, tmp_path, 
         assert min(sum(hops(row, other) == 1 for other in rows) for row in rows) >= 4
 
 
+@pytest.mark.parametrize(
+    ("topology", "links"),
+    [
+        *((shape, 3) for shape in ("8x16x16", "16x8x16", "16x16x8")),
+        *((f"tofu:{units}x2x2x2", 4) for units in ("4x8x8", "8x4x8", "8x8x4")),
+    ],
+)
+def test_data_groups_get_the_links_that_tensor_rings_and_stages_leave(run, topology, links):
+    """On six links, a ring's two and four more would leave none to a node of another stage."""
+    report, _, _ = run(topology, "--tp 8 --pp 4 --dp 64")
+
+    assert_own_rings(report)
+    assert report["placed"]["data"]["min_links_per_node"] == links
+
+
+@pytest.mark.parametrize(("topology", "told"), [("2x3x2", True), ("tofu:1x1x1x2x3x2", False)])
+def test_a_logical_shape_is_told_of_physical_coordinates(capsys, topology, told):
+    assert main(["map", "--topology", topology, "--tp", "2"]) == 0
+    assert ("`mpiexec pycoll map` in the job" in capsys.readouterr().out) == told
+
+
 def test_turning_a_shape_changes_no_figure(run):
     options = "--tp 4 --pp 3 --gradient-bytes 4GiB"
     shapes = ["x".join(sides) for sides in itertools.permutations("468")]

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _SIZES = ("activation_bytes", "gradient_bytes", "layers", "microbatches")
 _GUESSED = "The sizes are the defaults. `pycoll estimate` gives this command with your model's."
+_LOGICAL = "On Fugaku, `mpiexec pycoll map` in the job sees more links, and may place better."
 _COLUMNS = {
     "groups": "groups",
     "one-hop": "one_hop_groups",
@@ -89,6 +90,8 @@ def run(args: argparse.Namespace) -> int:
         _common.print_json(report)
     else:
         print(_table(report))
+        if args.profile is None and allocation.network.axes <= 3:  # Tofu has six
+            print(_LOGICAL)
     return 0
 
 
