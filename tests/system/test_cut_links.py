@@ -1,7 +1,6 @@
 """A link that goes silent in mid-call ends in a named error on every rank, and the job ends."""
 
 import itertools
-import os
 import re
 import subprocess
 import sys
@@ -13,6 +12,8 @@ from harness import ROOT
 
 sys.path.insert(0, str(ROOT / "benchmarks"))
 import wire
+
+pytestmark = pytest.mark.wire
 
 # The call needs over ten seconds of the links, and the cut comes after about one.
 ALLREDUCE = """
@@ -32,12 +33,6 @@ except pycoll.Error as error:
     (folder / str(comm.rank)).write_text(f"{type(error).__name__}: {error}")
     raise
 """
-
-
-@pytest.fixture(autouse=True)
-def testbeds_can_be_built():
-    if reason := wire.missing_requirement():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 def errors_after_cutting(topology, link, folder, aggregators=0):

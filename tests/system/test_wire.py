@@ -1,7 +1,6 @@
 """The wire testbed carries what it should, where it should, and leaves nothing behind."""
 
 import json
-import os
 import subprocess
 import sys
 import time
@@ -12,6 +11,8 @@ import pytest
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 sys.path.insert(0, str(BENCHMARKS))
 import wire  # noqa: E402
+
+pytestmark = pytest.mark.wire
 
 ALLREDUCE = """
 import numpy as np, pycoll
@@ -55,12 +56,6 @@ time.sleep(0.5)
 print("answered" if any(comm.iprobe(source=1) for _ in range(100)) else "silent", flush=True)
 comm.Abort(3)
 """
-
-
-@pytest.fixture(autouse=True)
-def testbeds_can_be_built():
-    if reason := wire.missing_requirement():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 def namespaces(prefix):
@@ -148,18 +143,16 @@ def test_bad_settings_are_refused(topology, options):
         wire.Testbed(topology, **options)
 
 
+@pytest.mark.wire(delay=True)
 def test_a_delayed_link_delays_every_round_trip():
-    if reason := wire.missing_requirement(delay=True):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
     with wire.Testbed("2", delay_ms=50) as testbed:
         result = testbed.run([sys.executable, "-c", ROUND_TRIP], timeout_s=120)
     assert float(result.stdout) >= 0.09
     assert not namespaces(testbed.name)
 
 
+@pytest.mark.wire(delay=True)
 def test_a_delayed_link_survives_heavy_traffic_in_both_directions():
-    if reason := wire.missing_requirement(delay=True):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
     swap = (
         "import numpy as np; from mpi4py import MPI; comm = MPI.COMM_WORLD;"
         "data = np.full(32 << 20, comm.rank, np.uint8);"
