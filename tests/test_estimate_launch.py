@@ -76,6 +76,17 @@ def test_the_printed_commands_make_the_same_files(estimate, tmp_path, options):
         assert (tmp_path / name).read_text() == text.replace("run/", "")
 
 
+def test_the_printed_commands_leave_the_users_own_profile_alone(estimate, tmp_path):
+    (tmp_path / "profile.txt").write_text("version = 1\nlink_bytes_per_s = 1e9\n")
+    listed = LIST.replace("link_gbit_per_s,latency_us", "profile").replace("25,3", "profile.txt")
+    (tmp_path / "list.csv").write_text(listed)
+
+    text = estimate("--strategies=zero1")
+
+    assert "PYCOLL_PROFILE=profile.txt" in text
+    assert ">profile.txt" not in text
+
+
 def test_the_placement_is_made_for_the_models_sizes(estimate):
     row = json.loads(estimate(*PLACED, "--micro-batch-size=2", "--json"))["rows"][0]
 
@@ -114,7 +125,8 @@ def test_a_long_run_is_counted_in_jobs_that_the_queue_takes(estimate, machines, 
     assert 1 < row["total_s"] / (hours * 3600) <= row["jobs"] < row["total_s"] / (hours * 3400) + 1
     assert f"{hours}:00:00" in row["job_arguments"]
     command = row["command"]
-    assert int(command[command.index("--exit-duration-in-mins") + 1]) < hours * 60
+    exit_s = 60 * int(command[command.index("--exit-duration-in-mins") + 1])
+    assert 600 <= hours * 3600 - exit_s - row["step_range_s"][1] < 660  # left for saving
 
 
 @pytest.mark.parametrize(

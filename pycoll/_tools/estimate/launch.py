@@ -126,9 +126,12 @@ class Launch:
         machine = self.row.machine
         if machine.profile is None:
             return None
-        if self.folder is None and machine.profile_path:
-            return str(machine.profile_path)
-        return self.path(PROFILE)
+        return self.path(PROFILE) if self._writes_profile else str(machine.profile_path)
+
+    @property
+    def _writes_profile(self) -> bool:
+        """Typed commands use the user's own file, which may well have the name of ours."""
+        return self.folder is not None or not self.row.machine.profile_path
 
     @property
     def setup(self) -> str | None:
@@ -167,7 +170,9 @@ class Launch:
         flags |= {"--train-iters": self.request.steps, "--lr": _LEARNING_RATE}
         flags |= megatron.NO_EVALUATION
         if self.time_limit_s and self.jobs(self.row.total_range_s[1]) > 1:
-            flags["--exit-duration-in-mins"] = max(1, int(_training_s(self.time_limit_s) / 60))
+            # Megatron looks at the clock only between steps.
+            last_start_s = _training_s(self.time_limit_s) - self.row.step_range_s[1]
+            flags["--exit-duration-in-mins"] = max(1, int(last_start_s / 60))
         return megatron.words(flags, megatron.variety(script))
 
     def settings(self) -> dict[str, object]:
@@ -210,7 +215,7 @@ class Launch:
             files[DEEPSPEED_CONFIG] = _json_lines(config)
         if self.row.layout.strategy == "ddp" and self.folder is not None:
             files[DDP_SETTINGS] = _json_lines(self.settings())
-        if machine.profile is not None and self._profile == self.path(PROFILE):
+        if machine.profile is not None and self._writes_profile:
             files[PROFILE] = format_profile(machine.profile.changes())
         return files
 
