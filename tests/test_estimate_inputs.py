@@ -127,6 +127,16 @@ def test_a_probe_is_found_beside_its_list_and_gives_the_memory_and_ranks(tmp_pat
         read(tmp_path, "name,probe,max_nodes,ranks_per_node\na,a.json,1,2\n")
 
 
+def test_a_probes_counts_may_have_a_point_but_no_fraction(tmp_path):
+    path, saved = tmp_path / "a.json", made_up_probe(ranks=4).to_json()
+
+    path.write_text(json.dumps(json.loads(saved, parse_int=float)))
+    assert repr(load_probe(path).node.ranks) == "4"
+    path.write_text(saved.replace('"ranks": 4', '"ranks": 4.5'))
+    with pytest.raises(ValueError, match=r"damaged \(ranks is 4\.5\)"):
+        load_probe(path)
+
+
 def test_the_example_list_works_once_its_files_exist(tmp_path):
     example = (ROOT / "examples/cloud_machines.csv").read_text()
     with pytest.raises(ValueError, match=r"line 8, probe: .* `pycoll estimate probe`"):

@@ -88,7 +88,7 @@ class Probe:
 def load_probe(path: Path) -> Probe:
     remedy = "Write one with `pycoll estimate probe -o FILE`."
     try:
-        stored = json.loads(read_text(path))
+        stored = json.loads(read_text(path), parse_float=_whole_if_possible)
     except json.JSONDecodeError as error:
         raise ValueError(f"{path}, line {error.lineno}: not a probe file. {remedy}") from None
     if not isinstance(stored, dict) or stored.pop("format", None) != FORMAT:
@@ -110,6 +110,12 @@ def load_probe(path: Path) -> Probe:
     return probe
 
 
+def _whole_if_possible(text: str) -> float:
+    """Tools that pass JSON through may write a count as 16.0."""
+    number = float(text)
+    return int(number) if number.is_integer() else number
+
+
 def _check(probe: Probe) -> None:
     shapes = [timing.shape for timing in probe.timings]
     records: list[Any] = [probe, probe.node, probe.rates, *probe.timings, *probe.own_timings]
@@ -123,7 +129,8 @@ def _check(probe: Probe) -> None:
                 "list[float]": value,
                 "dict[str, float]": isinstance(value, dict) and [value[part] for part in PARTS],
             }.get(str(entry.type), [])
-            if not all(type(n) in (int, float) and 0 <= n < math.inf for n in numbers):
+            kinds = (int,) if "int" in str(entry.type) else (int, float)
+            if not all(type(n) in kinds and 0 <= n < math.inf for n in numbers):
                 raise ValueError(f"{entry.name} is {value!r}")
     if probe.node.ranks < 1:
         raise ValueError(f"ranks is {probe.node.ranks}")
