@@ -171,6 +171,13 @@ def test_parameters_that_the_flags_leave_out_are_named(estimate, tmp_path, model
     assert [int(own) - int(built) for built, own in counts] == [missing] * bool(missing)
 
 
+@pytest.mark.parametrize(("nodes", "told"), [(576, False), (1152, True)])
+def test_a_large_job_on_fugaku_is_told_to_stage_its_own_modules(estimate, nodes, told):
+    size = [f"--nodes={nodes}", "--global-batch-size=1152", "--strategies=zero1"]
+
+    assert ("jobs/work/staged.txt" in estimate(*size, machines="fugaku")) == told
+
+
 def test_writing_never_replaces_a_file_nor_leaves_half_a_folder(estimate, tmp_path):
     (tmp_path / "run").mkdir()
     (tmp_path / "run/job.sh").write_text("mine")

@@ -250,6 +250,11 @@ class Launch:
             yield "Your program must turn on gradient checkpointing, or it will not fit in memory."
         if self._order_matters and not self.is_placed:
             yield "Under PBS the ranks stay in their default order, which may be slower."
+        if self.row.machine.scheduler == "fugaku" and layout.ranks >= fugaku.STAGED_FROM_RANKS:
+            yield (
+                "A job this large must stage what every rank reads. Add the modules that your "
+                "script imports from its own folder to jobs/work/staged.txt."
+            )
         if self.setup is None:
             yield "The job expects pycoll on its PATH. A list's setup_file column can see to that."
         elif not os.path.isfile(self.setup):

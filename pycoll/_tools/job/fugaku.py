@@ -18,7 +18,7 @@ _ROTATION_LOCKS = ("strict", "strict-io")
 _SPACK_VOLUME = "/vol0004"
 # A data area is also known as /vol0N0M/data, where N is its volume.
 _VOLUME = re.compile("/vol(?:000([2-6])|0([2-6])0[0-7])(/|$)")
-_STAGED_FROM_RANKS = 1000
+STAGED_FROM_RANKS = 1000
 
 # Fewest nodes, most nodes, most hours. Other groups are passed on unchecked.
 _RESOURCE_GROUPS = {"small": (1, 384, 72), "large": (385, 12_288, 24)}
@@ -69,7 +69,7 @@ def script(job: Job) -> str:
             "# Each communicator that pycoll makes would take barrier gates, and never use them.",
             "export OMPI_MCA_coll_tbi_use_on_comm_dup=0",
         ]
-    if ranks >= _STAGED_FROM_RANKS and (inputs := _inputs(job)):
+    if ranks >= STAGED_FROM_RANKS and (inputs := _inputs(job)):
         preamble += [
             "# Files that every rank reads must be staged, before anything opens them.",
             f"printf '%s\\0' {' '.join(map(quote, inputs))} | while read -r -d '' file; do",
