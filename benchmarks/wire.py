@@ -298,13 +298,14 @@ class Testbed:
             self._run_in(node, "ip", [f"tuntap add {tap} mode tap", f"link set {tap} {settings}"])
             return ["ip", "netns", "exec", self.namespace(node), "vde_plug", f"tap://{tap}"]
 
-        # A ring of four processes, each of which blocks when it writes. With pipes of the usual
-        # size, traffic in both directions soon fills them all, and the link is dead for good.
+        # A ring of four processes. If all blocked on full pipes, the link would be dead for good,
+        # so the plugs drop a packet instead, as a full queue does. Long pipes make that rare.
         hub = ["ip", "netns", "exec", self.namespace(HUB)]
         delay = [*hub, "wirefilter", "-d", f"{self._delay_ms:g}"]
         pipes = [os.pipe() for _ in range(4)]
         for at, command in enumerate([plug(a, b), delay, plug(b, a), delay]):
             fcntl.fcntl(pipes[at][1], F_SETPIPE_SZ, PIPE_BYTES)
+            os.set_blocking(pipes[at][1], command is delay)
             process = subprocess.Popen(command, stdin=pipes[at - 1][0], stdout=pipes[at][1])
             self._filters.append(process)
         for end in itertools.chain(*pipes):
