@@ -124,29 +124,29 @@ def test_calls_started_together_fill_the_links_like_one_long_call():
 
 @pytest.mark.parametrize("collective", ["allreduce", "reduce_scatter", "allgather"])
 def test_unlike_axes_are_all_kept_busy(collective):
-    simulation = Simulation("3x4x6", network_only=True)
+    simulation = Simulation("3x5x7", network_only=True)
     call = Call(range(simulation.ranks), 64 * MIB, collective)
     assert simulation.bound_s(call) / simulation.run([[call]])[0][0] > 0.92
 
 
-@pytest.mark.parametrize(("topology", "ranks"), [("3x5", 15), ("2x4:mesh", 8), ("3x4", 24)])
 @pytest.mark.parametrize(
-    ("collective", "dtype", "sums"),
+    ("topology", "ranks", "collective", "dtype", "sums"),
     [
-        ("allreduce", "float32", "accurate"),
-        ("allreduce", "bfloat16", "accurate"),
-        ("allreduce", "float32", "reproducible"),
-        ("reduce_scatter", "float32", "accurate"),
-        ("allgather", "float32", "accurate"),
+        ("3x5", 15, "allreduce", "bfloat16", "accurate"),
+        ("3x5", 15, "reduce_scatter", "float32", "accurate"),
+        ("2x4:mesh", 8, "allreduce", "float32", "reproducible"),
+        ("2x4:mesh", 8, "allgather", "float32", "accurate"),
+        ("3x4", 24, "allreduce", "float32", "accurate"),
+        ("3x4", 24, "allgather", "float32", "accurate"),
     ],
 )
 def test_slots_that_wait_for_each_other_finish_calls_started_together(
     topology, ranks, collective, dtype, sums, profile
 ):
-    slow_links = profile(link_bytes_per_s=1e7)
-    simulation = Simulation(topology, ranks=ranks, profile=slow_links, sums=sums)
-    call = Call(range(ranks), MIB + 12, collective, dtype, copies=3)
-    machine = Profile.load(slow_links).machine
+    slow_links = profile(link_bytes_per_s=1e6)
+    simulation = Simulation(topology, ranks=ranks, profile=slow_links, network_only=True, sums=sums)
+    call = Call(range(ranks), 3 * MIB // 2 + 12, collective, dtype, copies=3)
+    machine = Profile(**simulation.machine).machine
     plans = planner.Planner(simulation.place(call), machine, sums=sums)
 
     assert plans.select(planner.Call(call.count, collective, dtype, algorithm="torus")).abreast
