@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <time.h>
 
 enum { STACK_BYTES = 1 << 20 };
@@ -26,6 +27,13 @@ void job_sleep(double seconds) {
     nanosleep(&(struct timespec){whole, (long)(1e9 * (seconds - (double)whole))}, NULL);
 }
 
+/* Since Linux 6.17, a process's table of sleeping threads has a few slots for each core, and with
+ * thousands of ranks every wake-up walks a long list. Older kernels refuse this, and need none. */
+static void make_room_for_sleepers(void) {
+    enum { FUTEX_HASH = 78, SET_SLOTS = 1 };
+    (void)prctl(FUTEX_HASH, SET_SLOTS, 8192UL, 0UL, 0UL);
+}
+
 static void *run_rank(void *argument) {
     runner *own = argument;
     own->body(&own->self);
@@ -38,6 +46,7 @@ int job_run(pycoll_loopback_options options, void (*body)(job_rank *self), const
     pycoll_loopback *network = pycoll_loopback_create(&options);
     runner *runners = calloc((size_t)size, sizeof *runners);
     CHECK(network && runners);
+    make_room_for_sleepers();
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
