@@ -83,7 +83,8 @@ def time_overlap(nbytes: int, repeats: int) -> dict[str, float]:
     }
     passes = 200
     alone_s = min(seconds_of(calls["iallreduce"]) for _ in range(2))
-    passes = round(passes * alone_s / min(seconds_of(calls["NumPy work"]) for _ in range(5)))
+    for _ in range(3):  # work that is shorter than the transfer could not hide all of it
+        passes = round(passes * alone_s / min(seconds_of(calls["NumPy work"]) for _ in range(2)))
     rounds = [{name: seconds_of(call) for name, call in calls.items()} for _ in range(repeats)]
     return {name: min(times[name] for times in rounds) for name in calls}
 
