@@ -1,6 +1,7 @@
 #include "plan/work.h"
 
 #include "plan/phase.h"
+#include "plan/sums.h"
 #include "support/workers.h"
 
 #include <math.h>
@@ -102,10 +103,15 @@ static double staging_passes(const pycoll_setup *setup, const pycoll_call *call,
         return local > 1 ? 1 / local : 1;
     if (local > 1)
         return call->collective == PYCOLL_REDUCE_SCATTER ? 1 - 1 / local : 0;
-    /* Only the first send is loaded, and in an allreduce the narrower operands make up for that. */
-    return call->collective == PYCOLL_REDUCE_SCATTER
-               ? 1 / (double)schedule->entry->shape(setup, schedule).messages
-               : 0;
+    /* Only the first send is loaded. Where values are narrower than partial results, adding them
+     * saves as much. Where they are wider, it takes a third of a pass, and all results are stored.
+     * Finding scales reads the values once more, and writes little. */
+    double first_send = 1 / (double)schedule->entry->shape(setup, schedule).messages;
+    if (call->collective == PYCOLL_REDUCE_SCATTER)
+        return first_send;
+    if (pycoll_distributes_partials(call))
+        return first_send + 4.0 / 3;
+    return pycoll_needs_scales(setup, call, schedule) ? 0.5 : 0;
 }
 
 pycoll_work pycoll_local_work(const pycoll_cores *cores, const pycoll_setup *setup,
