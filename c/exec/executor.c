@@ -191,15 +191,51 @@ static bool waits(const pycoll_slot *slot) {
 }
 
 static bool must_hold(const pycoll_executor *executor, const pycoll_slot *slot) {
-    int index = slot->plan.schedule->abreast ? pycoll_cursor_slot_ahead(&slot->cursor) : -1;
-    if (index < 0)
+    const pycoll_operation *operation = slot->operation;
+    if (slot->plan.schedule->pacing == PYCOLL_UNPACED)
         return false;
-    const pycoll_slot *ahead = executor->slot[slot->operation->first_slot + index];
-    if (ahead->state == PYCOLL_IDLE)
-        return false;
-    if (ahead->operation != slot->operation)
-        return ahead->operation->serial < slot->operation->serial;
-    return pycoll_cursor_has_caught_up(&slot->cursor, &ahead->cursor);
+    pycoll_hold hold = pycoll_cursor_hold(&slot->cursor);
+    for (int index = hold.first_slot; index < hold.first_slot + hold.slots; index++) {
+        const pycoll_slot *other = executor->slot[operation->first_slot + index];
+        if (other->state != PYCOLL_IDLE &&
+            (other->operation == operation ? pycoll_cursor_position(&other->cursor) < hold.until
+                                           : other->operation->serial < operation->serial))
+            return true;
+    }
+    return false;
+}
+
+/* While the workers add a long step, this thread can keep the other slots' messages moving. Not so
+ * where ranks share a node: its rounds keep all threads busy copying. */
+static bool may_hand_over(const pycoll_executor *executor) {
+    return executor->in_use > 1 && !executor->workplace.node &&
+           executor->workplace.workers->threads >= PYCOLL_LEAST_THREADS_TO_HAND_OVER;
+}
+
+static bool is_for_workers(const pycoll_executor *executor, const pycoll_slot *slot) {
+    return slot->state == PYCOLL_ARRIVED && may_hand_over(executor) &&
+           pycoll_slot_work_bytes(slot) >= PYCOLL_LEAST_SHARED_BYTES;
+}
+
+static void note_applied(pycoll_slot *slot) {
+    slot->state = slot->transport ? PYCOLL_RELEASING : PYCOLL_READY;
+}
+
+/* PYCOLL_PENDING if that is left to the workers. */
+static pycoll_status apply(const pycoll_executor *executor, pycoll_slot *slot) {
+    const pycoll_workers *workers = executor->workplace.workers;
+    size_t bytes = pycoll_slot_work_bytes(slot);
+    if (!is_for_workers(executor, slot)) {
+        if (!slot->exchange.declined)
+            pycoll_workers_run(workers, pycoll_slot_apply, slot, bytes);
+        note_applied(slot);
+        return PYCOLL_OK;
+    }
+    if (pycoll_workers_have_room(workers)) {
+        slot->state = PYCOLL_HANDED_OVER;
+        slot->task = pycoll_workers_hand_over(workers, pycoll_slot_apply, slot, bytes);
+    }
+    return PYCOLL_PENDING;
 }
 
 /* Take steps until one has to wait. */
@@ -210,9 +246,7 @@ static pycoll_status run(pycoll_executor *executor, pycoll_slot *slot) {
         if (waits(slot)) {
             status = check_eagerly(executor, slot);
         } else if (slot->state == PYCOLL_ARRIVED) {
-            if (!slot->exchange.declined)
-                pycoll_slot_apply(slot, executor->workplace.workers);
-            slot->state = slot->transport ? PYCOLL_RELEASING : PYCOLL_READY;
+            status = apply(executor, slot);
         } else if (steps++ == STEPS_PER_TURN) {
             break;
         } else if (slot->state == PYCOLL_HELD || pycoll_cursor_next(&slot->cursor, &slot->step)) {
@@ -230,6 +264,9 @@ static pycoll_status run(pycoll_executor *executor, pycoll_slot *slot) {
 static pycoll_status check_all(const pycoll_executor *executor) {
     for (int index = 0; index < executor->in_use; index++) {
         pycoll_slot *slot = executor->slot[index];
+        if (slot->state == PYCOLL_HANDED_OVER &&
+            pycoll_workers_have_done(executor->workplace.workers, slot->task))
+            note_applied(slot);
         pycoll_status status = waits(slot) ? check(slot) : PYCOLL_OK;
         if (status > PYCOLL_PENDING)
             return status;
@@ -248,14 +285,18 @@ static bool can_move(const pycoll_executor *executor, const pycoll_slot *slot) {
            (slot->state == PYCOLL_HELD && !must_hold(executor, slot));
 }
 
+/* The workers are fed first, since that takes no time. */
 static pycoll_slot *most_urgent(const pycoll_executor *executor) {
-    pycoll_slot *urgent = NULL;
+    pycoll_slot *own = NULL, *for_workers = NULL;
     for (int index = 0; index < executor->in_use; index++) {
         pycoll_slot *slot = executor->slot[index];
-        if (can_move(executor, slot) && (!urgent || goes_before(slot, urgent)))
-            urgent = slot;
+        if (!can_move(executor, slot))
+            continue;
+        pycoll_slot **urgent = is_for_workers(executor, slot) ? &for_workers : &own;
+        if (!*urgent || goes_before(slot, *urgent))
+            *urgent = slot;
     }
-    return urgent;
+    return for_workers && pycoll_workers_have_room(executor->workplace.workers) ? for_workers : own;
 }
 
 static bool has_long_step(const pycoll_slot *slot) {
@@ -271,9 +312,12 @@ pycoll_status pycoll_executor_advance(pycoll_executor *executor, bool *moved) {
     pycoll_status status = check_all(executor);
     for (int turn = 0; turn < executor->in_use && status == PYCOLL_OK; turn++) {
         pycoll_slot *slot = most_urgent(executor);
-        if (!slot)
+        if (!slot) {
+            *moved |= turn == 0 && may_hand_over(executor) &&
+                      pycoll_workers_assist(executor->workplace.workers);
             break;
-        bool looks_again = executor->in_use > 1 && has_long_step(slot);
+        }
+        bool looks_again = executor->in_use > 1 && (has_long_step(slot) || may_hand_over(executor));
         *moved = true;
         status = run(executor, slot);
         if (status == PYCOLL_OK && looks_again)
@@ -301,6 +345,7 @@ int pycoll_executor_awaited(const pycoll_executor *executor, const pycoll_operat
 }
 
 void pycoll_executor_abort(pycoll_executor *executor) {
+    pycoll_workers_finish(executor->workplace.workers);
     for (int index = 0; index < executor->slots; index++) {
         pycoll_slot *slot = executor->slot[index];
         if (slot->state != PYCOLL_IDLE && slot->transport)

@@ -187,7 +187,7 @@ static size_t result_units(const pycoll_step *step) {
 }
 
 /* One thread's share of a step: a slice of all its results, laid end to end. */
-static void apply_share(const void *context, int share, int shares) {
+void pycoll_slot_apply(const void *context, int share, int shares) {
     const pycoll_slot *slot = context;
     const pycoll_step *step = &slot->step;
     const pycoll_message *message = slot->exchange.receive;
@@ -209,7 +209,7 @@ static void apply_share(const void *context, int share, int shares) {
     }
 }
 
-void pycoll_slot_apply(const pycoll_slot *slot, const pycoll_workers *workers) {
+size_t pycoll_slot_work_bytes(const pycoll_slot *slot) {
     const pycoll_step *step = &slot->step;
     size_t units = 0;
     for (int at = 0; at < step->receives; at++)
@@ -217,6 +217,5 @@ void pycoll_slot_apply(const pycoll_slot *slot, const pycoll_workers *workers) {
     /* What the network has put in its place needs no copy. */
     bool has_work = step->action != PYCOLL_COPY || step->addressing == PYCOLL_SCATTERED ||
                     !slot->transport || slot->transport == slot->node;
-    pycoll_workers_run(workers, apply_share, slot,
-                       has_work ? units * slot->operation->recipe.unit_bytes[step->from] : 0);
+    return has_work ? units * slot->operation->recipe.unit_bytes[step->from] : 0;
 }

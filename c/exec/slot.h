@@ -7,12 +7,13 @@
 #include "transport/transport.h"
 
 typedef enum {
-    PYCOLL_IDLE,       /* it has no operation */
-    PYCOLL_READY,      /* for its next step */
-    PYCOLL_HELD,       /* it has that step, but the slot ahead of it is still in the same phase */
-    PYCOLL_EXCHANGING, /* the step's messages are on their way */
-    PYCOLL_ARRIVED,    /* and now wait to be added or copied */
-    PYCOLL_RELEASING   /* peers still read this rank's memory */
+    PYCOLL_IDLE,        /* it has no operation */
+    PYCOLL_READY,       /* for its next step */
+    PYCOLL_HELD,        /* it has that step, but the schedule's pacing holds it back */
+    PYCOLL_EXCHANGING,  /* the step's messages are on their way */
+    PYCOLL_ARRIVED,     /* and now wait to be added or copied */
+    PYCOLL_HANDED_OVER, /* the workers do that */
+    PYCOLL_RELEASING    /* peers still read this rank's memory */
 } pycoll_slot_state;
 
 typedef struct {
@@ -26,6 +27,7 @@ typedef struct {
     pycoll_step step;
     pycoll_transport *transport; /* of the step; NULL if it has no messages */
     pycoll_transport *node;      /* once the operation has used it */
+    unsigned task;               /* its number, while the step is handed over */
     pycoll_exchange exchange;
     pycoll_cursor cursor;
 } pycoll_slot;
@@ -44,7 +46,9 @@ void pycoll_slot_fall_back(pycoll_slot *slot);
 /* Turn the current step into an exchange. */
 void pycoll_slot_address(pycoll_slot *slot);
 
-/* Do the additions or copies of a step that has arrived. */
-void pycoll_slot_apply(const pycoll_slot *slot, const pycoll_workers *workers);
+/* The additions or copies of a step that has arrived, as a task on the slot, and what that reads.
+ */
+pycoll_task pycoll_slot_apply;
+size_t pycoll_slot_work_bytes(const pycoll_slot *slot);
 
 #endif

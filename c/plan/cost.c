@@ -99,7 +99,7 @@ static pycoll_work work_of_round(const account *books, const pycoll_cost_term *t
     double paid = term->served > 0 ? term->served : term->sends;
     pycoll_work work = pycoll_task_work(&books->cores, 2 * added, 3 * added);
     work.fixed_s += paid * message_core_s(&books->setup->machine, bytes);
-    work.network_bytes = 2 * term->sends * bytes;
+    work.other_bytes += 2 * term->sends * bytes;
     return work;
 }
 
@@ -118,7 +118,8 @@ static double enter_term(account *books, const pycoll_cost_term *term, int at, i
     pycoll_work work = work_of_round(books, term, way);
     demand *sum = &books->term[at][way];
 
-    *chain_s += fragments * term->steps * (step_s + work.threads_s) / books->schedule->window;
+    *chain_s += fragments * term->steps * (step_s + work.threads_s + work.handed_over_s) /
+                books->schedule->window;
     pycoll_add_work(&sum->work, work, twins * rounds);
     sum->sent_s += sent_s;
     sum->link_s[term->axis] += link_s;
@@ -196,8 +197,8 @@ static double enter_lane(account *books, int lane, double twins) {
     int twin = lane + schedule->lanes / 2;
     if (twins > 1) /* a short vector may leave one of the two empty */
         units = fmax(units, (double)schedule->lane[twin].range.count);
-    double each = schedule->abreast ? (double)pycoll_most_fragments_in_slot(schedule)
-                                    : ceil(units / window / (double)schedule->fragment);
+    double each = schedule->pacing ? (double)pycoll_most_fragments_in_slot(schedule)
+                                   : ceil(units / window / (double)schedule->fragment);
     double fragments = window * each;
     if (units == 0)
         return 0;
@@ -257,7 +258,7 @@ static double in_step_s(const account *books) {
 static double drift_s(const account *books) {
     const pycoll_schedule *schedule = books->schedule;
     if (schedule->abreast || !books->runs[DISTRIBUTE] ||
-        !pycoll_lanes_drift(books->setup, books->call, schedule))
+        pycoll_wanted_pacing(books->setup, books->call, schedule) != PYCOLL_IN_FILE)
         return 0;
     double late_steps = fmax(0, books->most_later_steps - books->fewest_later_steps);
     return fmin(late_steps * (schedule->window - 0.75) * books->long_step_s,
@@ -280,7 +281,11 @@ static double slowest_phase_s(const account *books) {
  * one. Long messages are met more often, so that is E[s^2]/2E[s] for times s (Pollaczek and
  * Khinchine). */
 static double queueing_s(const account *books) {
-    double waits = books->setup->machine.over_utofu ? 2 : 1; /* there, so does the step's grant */
+    const pycoll_machine *machine = &books->setup->machine;
+    bool are_long = books->long_step_s * machine->link_bytes_per_s > (double)machine->eager_bytes;
+    double waits = machine->over_utofu && are_long ? 2 : 1; /* there, so does the step's grant */
+    if (books->schedule->lanes == 1)                        /* a slot never finds its own */
+        waits *= 1 - 1.0 / books->schedule->window;
     if (books->schedule->abreast) /* then one more is usually queued whole */
         waits += 2;
     if (books->wire_s == 0)
@@ -322,7 +327,7 @@ static double pipeline_s(const pycoll_setup *setup, const pycoll_call *call,
     account books = {.setup = setup,
                      .call = call,
                      .schedule = schedule,
-                     .cores = pycoll_cores_of(setup, threads),
+                     .cores = pycoll_cores_of(setup, schedule, threads),
                      .leaders = pycoll_leaders(setup, schedule),
                      .fewest_later_steps = INFINITY,
                      .runs = {reduces, both_ways || !reduces},

@@ -22,8 +22,8 @@ void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int slo
     cursor->lane = &schedule->lane[slot % schedule->lanes];
     cursor->rest = pycoll_part(cursor->lane->range, schedule->window, turn);
     /* Lanes with unequal shares only keep pace if they have as many fragments. */
-    size_t fragments = schedule->abreast ? pycoll_most_fragments_in_slot(schedule)
-                                         : pycoll_ceil_div(cursor->rest.count, schedule->fragment);
+    size_t fragments = schedule->pacing ? pycoll_most_fragments_in_slot(schedule)
+                                        : pycoll_ceil_div(cursor->rest.count, schedule->fragment);
     /* Even fragments leave no scrap at the end. On one node they stay aligned instead. */
     bool evens = fragments > 1 && plan->setup->embedding->nodes > 1;
     cursor->fragment = evens ? pycoll_ceil_div(cursor->rest.count, fragments) : schedule->fragment;
@@ -45,22 +45,23 @@ uint64_t pycoll_cursor_order(const pycoll_cursor *cursor) {
     return (((uint64_t)cursor->number << STEP_BITS) + cursor->steps) | (uint64_t)within_node << 63;
 }
 
-int pycoll_cursor_slot_ahead(const pycoll_cursor *cursor) {
-    const pycoll_schedule *schedule = cursor->plan->schedule;
-    size_t abreast = (size_t)schedule->abreast;
-    if (abreast == 0 || cursor->number < abreast)
-        return -1;
-    int turn = (int)((cursor->number - abreast) % (size_t)schedule->window);
-    return turn * schedule->lanes + (int)(cursor->lane - schedule->lane);
+uint64_t pycoll_cursor_position(const pycoll_cursor *cursor) {
+    bool is_second = cursor->phases > 0 && !cursor->finds_scales;
+    return (2 * (uint64_t)cursor->number + is_second) * PYCOLL_MAX_PHASES + (uint64_t)cursor->phase;
 }
 
-bool pycoll_cursor_has_caught_up(const pycoll_cursor *cursor, const pycoll_cursor *ahead) {
-    size_t followed = cursor->number - (size_t)cursor->plan->schedule->abreast;
-    if (ahead->number != followed)
-        return ahead->number < followed;
-    if (ahead->finds_scales != cursor->finds_scales)
-        return ahead->finds_scales;
-    return ahead->phase <= cursor->phase;
+pycoll_hold pycoll_cursor_hold(const pycoll_cursor *cursor) {
+    const pycoll_schedule *schedule = cursor->plan->schedule;
+    size_t abreast = (size_t)schedule->abreast;
+    if (schedule->pacing == PYCOLL_UNPACED || cursor->number < abreast)
+        return (pycoll_hold){0};
+    int first = (int)((cursor->number - abreast) % (size_t)schedule->window) * schedule->lanes;
+    uint64_t here = pycoll_cursor_position(cursor);
+    if (schedule->pacing == PYCOLL_IN_STEP)
+        return (pycoll_hold){first, cursor->steps == 1 ? schedule->lanes : 0,
+                             2 * (uint64_t)cursor->number * PYCOLL_MAX_PHASES};
+    return (pycoll_hold){first + (int)(cursor->lane - schedule->lane), 1,
+                         here - 2 * abreast * PYCOLL_MAX_PHASES + 1};
 }
 
 void pycoll_cursor_stop(pycoll_cursor *cursor) {

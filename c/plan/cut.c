@@ -187,10 +187,17 @@ static int most_abreast(const pycoll_call *call, pattern wanted) {
     return wanted.window < 2 * roles ? 1 : 2;
 }
 
+static void pace(const pycoll_setup *setup, const pycoll_call *call, pattern wanted,
+                 pycoll_schedule *schedule) {
+    pycoll_pacing pacing = pycoll_wanted_pacing(setup, call, schedule);
+    schedule->abreast = pacing == PYCOLL_IN_FILE ? most_abreast(call, wanted) : 0;
+    schedule->pacing = pacing == PYCOLL_IN_FILE && !schedule->abreast ? PYCOLL_IN_STEP : pacing;
+}
+
 /* Cut a schedule and price it. Returns whether the scratch space has made its fragments more. */
 static bool cut(const pycoll_setup *setup, const pycoll_call *call, pattern wanted,
                 pycoll_schedule *schedule) {
-    schedule->abreast = pycoll_lanes_drift(setup, call, schedule) ? most_abreast(call, wanted) : 0;
+    pace(setup, call, wanted, schedule);
     /* Slots that are in step all wait for the lane with the largest share. So shares are only
      * unequal where the slots are out of step. */
     share_lanes(setup, call,
@@ -268,7 +275,8 @@ static void cut_cheapest(const pycoll_setup *setup, const pycoll_call *call, siz
     pycoll_schedule trial = *best;
     for (size_t window = 2; window <= widest; window += window < PYCOLL_USUAL_WINDOW ? 1 : 2) {
         /* A second slot abreast is all that a wider window than usual can gain. */
-        bool may_gain = best->window > 1 && pycoll_lanes_drift(setup, call, best);
+        bool may_gain =
+            best->window > 1 && pycoll_wanted_pacing(setup, call, best) == PYCOLL_IN_FILE;
         if (window * (size_t)best->lanes > pycoll_units(call) ||
             (window > PYCOLL_USUAL_WINDOW && !may_gain))
             break;

@@ -55,8 +55,8 @@ struct pycoll_method_entry {
     /* Optional: a lane's share of the vector, relative to the others'. */
     double (*lane_weight)(const pycoll_setup *setup, const pycoll_call *call,
                           const pycoll_schedule *schedule, int lane);
-    /* Optional: whether its lanes take each other's links in turn, but at unequal paces. */
-    bool (*lanes_drift)(const pycoll_setup *setup, const pycoll_call *call);
+    /* Optional: what keeps its lanes out of each other's way. */
+    pycoll_pacing (*pacing)(const pycoll_setup *setup, const pycoll_call *call);
     pycoll_fragment_shape (*shape)(const pycoll_setup *setup, const pycoll_schedule *schedule);
     /* Optional: cut and price a schedule that has its lanes, in place of pycoll_cut_pipeline. */
     void (*cut)(const pycoll_setup *setup, const pycoll_call *call, pycoll_schedule *schedule);
@@ -98,10 +98,10 @@ static inline const pycoll_grid *pycoll_grid_of(const pycoll_setup *setup,
     return schedule->entry->grid ? schedule->entry->grid(setup, schedule) : NULL;
 }
 
-static inline bool pycoll_lanes_drift(const pycoll_setup *setup, const pycoll_call *call,
-                                      const pycoll_schedule *schedule) {
-    return schedule->entry->lanes_drift && schedule->lanes > 1 &&
-           schedule->entry->lanes_drift(setup, call);
+static inline pycoll_pacing pycoll_wanted_pacing(const pycoll_setup *setup, const pycoll_call *call,
+                                                 const pycoll_schedule *schedule) {
+    return schedule->entry->pacing && schedule->lanes > 1 ? schedule->entry->pacing(setup, call)
+                                                          : PYCOLL_UNPACED;
 }
 
 /* The ranks of each node that carry a share across the network. */

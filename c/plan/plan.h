@@ -63,6 +63,14 @@ typedef struct {
     pycoll_range range;
 } pycoll_lane;
 
+/* Where lanes take each other's links in turn, free slots bunch like buses: they crowd one link,
+ * and leave the others idle. So they are held back. */
+typedef enum {
+    PYCOLL_UNPACED,
+    PYCOLL_IN_STEP, /* all lanes start their k-th fragments together */
+    PYCOLL_IN_FILE  /* a fragment enters a phase once its lane's earlier ones have left it */
+} pycoll_pacing;
+
 /* How a call will run. Equal on all ranks.
  *
  * Ranges count elements if the call reduces, else bytes. For reduce_scatter and allgather they lie
@@ -76,8 +84,9 @@ typedef struct {
     int radix;     /* bruck only: a round sends one message less than this */
     int lanes;
     pycoll_lane lane[PYCOLL_MAX_LANES];
-    int window;      /* slots per lane */
-    int abreast;     /* if not 0, at most so many of a lane's slots are in one phase */
+    int window; /* slots per lane */
+    pycoll_pacing pacing;
+    int abreast;     /* the fragments of a lane that may be in one phase, if in file; else 0 */
     int banks;       /* sets of lanes x window slots, which successive calls take in turn */
     size_t fragment; /* the largest fragment */
     size_t chunk;    /* the size of a message down a tree or a chain */
@@ -334,12 +343,16 @@ void pycoll_cursor_stop(pycoll_cursor *cursor);
  * one, because they keep a link busy for little work. Any order is correct. */
 uint64_t pycoll_cursor_order(const pycoll_cursor *cursor);
 
-/* Left alone, a lane's slots bunch like buses: all crowd one link, and leave the others idle. So
- * where a schedule says `abreast`, a fragment enters a phase only once the fragment that many
- * before it has left. No fragment waits for a later one, so this cannot deadlock.
- *
- * The first gives the slot of that earlier fragment, or -1. The second asks its cursor. */
-int pycoll_cursor_slot_ahead(const pycoll_cursor *cursor);
-bool pycoll_cursor_has_caught_up(const pycoll_cursor *cursor, const pycoll_cursor *ahead);
+/* How far a cursor has come: its fragment's number, and then its phase. */
+uint64_t pycoll_cursor_position(const pycoll_cursor *cursor);
+
+/* The step that a cursor has just given must wait until some slots have reached a position, or
+ * their end. They only have earlier fragments to work on for that, so this cannot deadlock. */
+typedef struct {
+    int first_slot, slots;
+    uint64_t until;
+} pycoll_hold;
+
+pycoll_hold pycoll_cursor_hold(const pycoll_cursor *cursor);
 
 #endif

@@ -234,13 +234,16 @@ static double lane_weight(const pycoll_setup *setup, const pycoll_call *call,
     return capacity(grid->axis[lane % grid->axes]) - capacity(before) / before.length;
 }
 
-/* Where all axes are alike, so are all links at every moment. */
-static bool lanes_drift(const pycoll_setup *setup, const pycoll_call *call) {
+/* On like axes, lanes that are in step load all links alike at every moment. On others they cannot.
+ */
+static pycoll_pacing pacing(const pycoll_setup *setup, const pycoll_call *call) {
     const pycoll_grid *grid = &setup->embedding->torus;
+    if (grid->axes == 1 || pycoll_call_has_root(call))
+        return PYCOLL_UNPACED;
     for (const pycoll_axis *axis = grid->axis + 1; axis < grid->axis + grid->axes; axis++)
         if (axis->length != grid->axis->length || axis->closed != grid->axis->closed)
-            return !pycoll_call_has_root(call);
-    return false;
+            return PYCOLL_IN_FILE;
+    return PYCOLL_IN_STEP;
 }
 
 static pycoll_fragment_shape shape(const pycoll_setup *setup, const pycoll_schedule *schedule) {
@@ -325,7 +328,7 @@ const pycoll_method_entry pycoll_by_torus = {
     .has_segments = true,
     .grid = torus_grid,
     .lane_weight = lane_weight,
-    .lanes_drift = lanes_drift,
+    .pacing = pacing,
     .shape = shape,
     .cost_terms = cost_terms,
 };

@@ -8,10 +8,13 @@
 
 enum { CORES_IN_DOMAIN = 12 }; /* as on an A64FX */
 
-pycoll_cores pycoll_cores_of(const pycoll_setup *setup, int threads) {
+pycoll_cores pycoll_cores_of(const pycoll_setup *setup, const pycoll_schedule *schedule,
+                             int threads) {
     double neighbours = ceil(setup->embedding->most_local / setup->machine.domains);
     double own_cores = fmax(1, floor(CORES_IN_DOMAIN / neighbours));
-    return (pycoll_cores){&setup->machine, fmin(threads, own_cores), neighbours};
+    bool hands_over = schedule->lanes * schedule->window > 1 && setup->embedding->most_local == 1 &&
+                      threads >= PYCOLL_LEAST_THREADS_TO_HAND_OVER;
+    return (pycoll_cores){&setup->machine, fmin(threads, own_cores), neighbours, hands_over};
 }
 
 /* One core moves three bytes for each that it adds. Each further core gets the same part of what
@@ -25,6 +28,12 @@ static double traffic_bytes_per_s(const pycoll_cores *cores, double threads) {
 }
 
 pycoll_work pycoll_task_work(const pycoll_cores *cores, double read_bytes, double traffic_bytes) {
+    if (cores->hands_over && read_bytes >= PYCOLL_LEAST_SHARED_BYTES)
+        return (pycoll_work){.fixed_s = cores->machine->node_latency_s,
+                             .handed_over_s =
+                                 traffic_bytes / traffic_bytes_per_s(cores, cores->threads - 1),
+                             .other_bytes = traffic_bytes,
+                             .workers = cores->threads - 1};
     double threads = fmax(1, fmin(cores->threads, floor(read_bytes / PYCOLL_LEAST_SHARE_BYTES)));
     /* A shared task goes out through memory, and word of its end comes back. */
     return (pycoll_work){.fixed_s = threads > 1 ? 2 * cores->machine->node_latency_s : 0,
@@ -37,7 +46,8 @@ void pycoll_add_work(pycoll_work *sum, pycoll_work work, double times) {
     sum->fixed_s += times * work.fixed_s;
     sum->threads_s += times * work.threads_s;
     sum->traffic_bytes += times * work.traffic_bytes;
-    sum->network_bytes += times * work.network_bytes;
+    sum->handed_over_s += times * work.handed_over_s;
+    sum->other_bytes += times * work.other_bytes;
     sum->workers = fmax(sum->workers, work.workers);
 }
 
@@ -45,14 +55,14 @@ double pycoll_waking_s(const pycoll_cores *cores, pycoll_work work) {
     return work.workers * cores->machine->wake_s;
 }
 
-/* The threads get what the network leaves of the memory. If their traffic would take all of it for
- * a time x, and the network's for y, then T = fixed + x/(1 - y/T). This is the larger root. */
+/* The threads get what the others leave of the memory. If their traffic would take all of it for
+ * a time x, and the others' for y, then T = fixed + x/(1 - y/T). This is the larger root. */
 double pycoll_work_s(const pycoll_cores *cores, pycoll_work work) {
     double s_per_byte = cores->neighbours / cores->machine->domain_bytes_per_s;
-    double network_s = work.network_bytes * s_per_byte;
-    double sum_s = work.fixed_s + work.traffic_bytes * s_per_byte + network_s;
-    double memory_s = (sum_s + sqrt(fmax(0, sum_s * sum_s - 4 * work.fixed_s * network_s))) / 2;
-    return fmax(work.fixed_s + work.threads_s, memory_s);
+    double others_s = work.other_bytes * s_per_byte;
+    double sum_s = work.fixed_s + work.traffic_bytes * s_per_byte + others_s;
+    double memory_s = (sum_s + sqrt(fmax(0, sum_s * sum_s - 4 * work.fixed_s * others_s))) / 2;
+    return fmax(fmax(work.fixed_s + work.threads_s, work.handed_over_s), memory_s);
 }
 
 /* The whole vector, and the fragments of all slots that it comes in. */
@@ -65,8 +75,8 @@ typedef struct {
 static void add_copies(pycoll_work *sum, const pycoll_cores *cores, double bytes, double tasks) {
     pycoll_work each = pycoll_task_work(cores, bytes / tasks, 2 * bytes / tasks);
     double threads = fmax(1, fmin(cores->threads, floor(bytes / tasks / PYCOLL_LEAST_SHARE_BYTES)));
-    each.threads_s =
-        fmax(each.threads_s, bytes / tasks / threads / cores->machine->node_bytes_per_s);
+    double *busy_s = each.handed_over_s > 0 ? &each.handed_over_s : &each.threads_s;
+    *busy_s = fmax(*busy_s, bytes / tasks / threads / cores->machine->node_bytes_per_s);
     pycoll_add_work(sum, each, tasks);
 }
 

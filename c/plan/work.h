@@ -14,15 +14,18 @@ typedef struct {
     const pycoll_machine *machine;
     double threads;
     double neighbours; /* the ranks in this one's memory domain, itself included */
+    bool hands_over;   /* the workers do long tasks alone, as in exec/executor.c */
 } pycoll_cores;
 
-pycoll_cores pycoll_cores_of(const pycoll_setup *setup, int threads);
+pycoll_cores pycoll_cores_of(const pycoll_setup *setup, const pycoll_schedule *schedule,
+                             int threads);
 
 typedef struct {
     double fixed_s;       /* of the calling thread, whatever the memory does */
     double threads_s;     /* of adding and copying, with no network in the way */
     double traffic_bytes; /* by those threads */
-    double network_bytes; /* that the network reads and writes meanwhile */
+    double handed_over_s; /* of the tasks that the workers do without the calling thread */
+    double other_bytes;   /* that those, and the network, read and write meanwhile */
     double workers;       /* the most that help the calling thread with one task */
 } pycoll_work;
 
@@ -34,7 +37,7 @@ void pycoll_add_work(pycoll_work *sum, pycoll_work work, double times);
 /* Workers sleep between calls, and the calling thread wakes each that the work needs. */
 double pycoll_waking_s(const pycoll_cores *cores, pycoll_work work);
 
-/* The time for which some work keeps the calling thread busy. */
+/* The time for which some work keeps the calling thread or the workers busy. */
 double pycoll_work_s(const pycoll_cores *cores, pycoll_work work);
 
 /* All that a leader does in a call besides its steps between nodes: the rounds within its node, and

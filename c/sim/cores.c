@@ -23,10 +23,23 @@ static void count_cores(sim_domain *domain, int busy) {
 }
 
 static void finish(void *context) {
-    void **actor_and_domain = context;
-    sim_domain *domain = actor_and_domain[1];
-    count_cores(domain, domain->cores.streams);
-    sim_resume(actor_and_domain[0]);
+    sim_labour *labour = context;
+    count_cores(labour->domain, labour->domain->cores.streams);
+    labour->done(labour->context);
+}
+
+void sim_labour_start(sim_labour *labour, int cores, sim_tally work) {
+    sim_domain *domain = labour->domain;
+    labour->path[0] = &domain->cores;
+    labour->path[1] = &domain->memory;
+    labour->flow = (sim_flow){.most_per_s = work.traffic_bytes / cores / work.alone_s,
+                              .twins = cores - 1,
+                              .path = labour->path,
+                              .length = 2,
+                              .done = finish,
+                              .context = labour};
+    count_cores(domain, domain->cores.streams + cores);
+    sim_flow_start(&labour->flow, work.traffic_bytes / cores);
 }
 
 void sim_work_together(int cores, sim_tally work) {
@@ -34,15 +47,9 @@ void sim_work_together(int cores, sim_tally work) {
         sim_spend(work.alone_s);
         return;
     }
-    sim_domain *domain = sim_own_rank()->domain;
-    sim_flow flow = {.most_per_s = work.traffic_bytes / cores / work.alone_s,
-                     .twins = cores - 1,
-                     .path = (sim_resource *[]){&domain->cores, &domain->memory},
-                     .length = 2,
-                     .done = finish,
-                     .context = (void *[]){sim_self(), domain}};
-    count_cores(domain, domain->cores.streams + cores);
-    sim_flow_start(&flow, work.traffic_bytes / cores);
+    sim_labour labour = {
+        .domain = sim_own_rank()->domain, .done = sim_resume, .context = sim_self()};
+    sim_labour_start(&labour, cores, work);
     sim_suspend();
 }
 

@@ -3,6 +3,8 @@
 #ifndef SIM_CORES_H
 #define SIM_CORES_H
 
+#include "sim/job.h"
+
 #include <stddef.h>
 
 /* The traffic of one core on an idle node. An addition reads two operands and writes one. */
@@ -20,6 +22,18 @@ void sim_keep_tally(sim_tally *tally);
 
 /* Keep `cores` busy with the traffic of them all. `alone_s` is the slowest one's. */
 void sim_work_together(int cores, sim_tally work);
+
+/* The same, while the caller goes on. It fills in the first three fields, and keeps this until
+ * `done`. */
+typedef struct {
+    sim_domain *domain;
+    void (*done)(void *context);
+    void *context;
+    sim_resource *path[2];
+    sim_flow flow;
+} sim_labour;
+
+void sim_labour_start(sim_labour *labour, int cores, sim_tally work);
 
 /* Charge a copy, and make it. */
 void sim_copy(void *to, const void *from, size_t bytes, double bytes_per_s);

@@ -1,7 +1,8 @@
 /* Worker threads, which share a rank's additions, conversions and copies. They never use a wire.
  *
  * A task is cut into shares, and each thread, the caller too, claims one after another. So a worker
- * that is asleep or has no core delays nothing: the others take its share. */
+ * that is asleep or has no core delays nothing: the others take its share. The caller can also hand
+ * a task over, and post messages meanwhile. */
 #ifndef PYCOLL_WORKERS_H
 #define PYCOLL_WORKERS_H
 
@@ -12,19 +13,28 @@
 
 enum {
     PYCOLL_MOST_THREADS = 64,
-    PYCOLL_LEAST_SHARE_BYTES = 16 << 10 /* handing over less takes as long as doing it */
+    PYCOLL_POSTED_TASKS = 2,             /* one that the workers are doing, and their next */
+    PYCOLL_LEAST_SHARE_BYTES = 16 << 10, /* sharing out less takes as long as doing it */
+    PYCOLL_LEAST_SHARED_BYTES = 2 * PYCOLL_LEAST_SHARE_BYTES,
+    PYCOLL_LEAST_THREADS_TO_HAND_OVER = 3 /* a single worker would be too slow */
 };
 
 typedef void pycoll_task(const void *context, int share, int shares);
 
-/* All zero at first. It serves one caller at a time, and starts its threads when they are needed.
- */
 typedef struct {
     pycoll_task *task;
     const void *context;
     int shares;
+    unsigned number;
     atomic_int unclaimed, unfinished;
-    atomic_int news; /* changes with each task, and at the end */
+} pycoll_posted_task;
+
+/* All zero at first. It serves one caller at a time, and starts its threads when they are needed.
+ */
+typedef struct {
+    pycoll_posted_task posted[PYCOLL_POSTED_TASKS]; /* which the tasks take in turn */
+    atomic_uint tasks;                              /* ever posted, and so the next one's number */
+    atomic_int news;                                /* changes with each task, and at the end */
     atomic_int sleepers;
     atomic_bool stops;
 
@@ -47,22 +57,54 @@ static inline bool pycoll_pays_to_wake(size_t bytes, double idle_s) {
     return bytes >= 256 << 10 || idle_s < PYCOLL_LINGER_S;
 }
 
-static inline int pycoll_shares_for(const pycoll_workers *workers, size_t bytes) {
+static inline int pycoll_shares_for(int threads, size_t bytes) {
     size_t worthwhile = bytes / PYCOLL_LEAST_SHARE_BYTES;
-    return worthwhile < (size_t)workers->threads ? (int)worthwhile : workers->threads;
+    return worthwhile < (size_t)threads ? (int)worthwhile : threads;
 }
 
 void pycoll_workers_share(const pycoll_workers *workers, pycoll_task *task, const void *context,
                           size_t bytes);
 
-/* Do a task that reads `bytes`, on as many threads as that is worth. */
+static inline bool pycoll_workers_are_busy(const pycoll_workers *workers) {
+    for (int at = 0; at < PYCOLL_POSTED_TASKS; at++)
+        if (atomic_load(&workers->pool->posted[at].unfinished) > 0)
+            return true;
+    return false;
+}
+
+/* Do a task that reads `bytes`, on as many threads as that is worth and as are free. */
 static inline void pycoll_workers_run(const pycoll_workers *workers, pycoll_task *task,
                                       const void *context, size_t bytes) {
-    if (workers->threads > 1 && bytes >= 2 * (size_t)PYCOLL_LEAST_SHARE_BYTES)
+    if (workers->threads > 1 && bytes >= PYCOLL_LEAST_SHARED_BYTES &&
+        !pycoll_workers_are_busy(workers))
         pycoll_workers_share(workers, task, context, bytes);
     else
         task(context, 0, 1);
 }
+
+static inline pycoll_posted_task *pycoll_next_posted(pycoll_worker_pool *pool) {
+    return &pool->posted[atomic_load(&pool->tasks) % PYCOLL_POSTED_TASKS];
+}
+
+static inline bool pycoll_workers_have_room(const pycoll_workers *workers) {
+    return atomic_load(&pycoll_next_posted(workers->pool)->unfinished) == 0;
+}
+
+/* Start a task for which they have room, and return its number. */
+unsigned pycoll_workers_hand_over(const pycoll_workers *workers, pycoll_task *task,
+                                  const void *context, size_t bytes);
+
+static inline bool pycoll_workers_have_done(const pycoll_workers *workers, unsigned number) {
+    const pycoll_posted_task *posted = &workers->pool->posted[number % PYCOLL_POSTED_TASKS];
+    return posted->number != number || atomic_load(&posted->unfinished) == 0;
+}
+
+/* Do one share that no worker has claimed, if there is any. A caller that only waits must call
+ * this, since the workers may have no core. */
+bool pycoll_workers_assist(const pycoll_workers *workers);
+
+/* Assist until all that was handed over is done. */
+void pycoll_workers_finish(const pycoll_workers *workers);
 
 /* One share of `count` units, cut at multiples of 256 so that no two threads write to one cache
  * line. Returns its first unit, and sets `*end`. */

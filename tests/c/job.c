@@ -22,6 +22,13 @@ void job_check(bool holds, const char *text, const char *file, int line) {
     }
 }
 
+/* The linker's --wrap sends the engine here, so that a rank gets all the threads that a test asks
+ * for, on however few cores. */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+int __wrap_pycoll_allowed_cores(void) {
+    return 64;
+}
+
 void job_sleep(double seconds) {
     time_t whole = (time_t)seconds;
     nanosleep(&(struct timespec){whole, (long)(1e9 * (seconds - (double)whole))}, NULL);

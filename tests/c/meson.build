@@ -9,6 +9,7 @@ c_tests = [
     'plans',
     'topology_fuzz',
     'watchdog',
+    'workers',
 ]
 
 job = static_library(
@@ -25,7 +26,8 @@ foreach name : c_tests
         f'test_@name@',
         f'test_@name@.c',
         c_args: '-UNDEBUG',
-        link_with: job,
+        link_args: '-Wl,--wrap=pycoll_allowed_cores',
+        link_whole: job,
         dependencies: core_dep,
         build_by_default: false,
     )

@@ -168,7 +168,7 @@ static void reduce_shared_array(pycoll_group *group, int ranks, size_t count) {
 static void run_all_calls(job_rank *self) {
     const job_shape *shape = self->input;
     int workers = shape->ranks - shape->aggregators;
-    pycoll_setting threads = {"threads", self->rank % 3 ? "2" : "1"};
+    pycoll_setting threads = {"threads", (const char *[]){"4", "2", "1"}[self->rank % 3]};
     pycoll_blueprint blueprint = {
         .options = {.topology = shape->topology, .algorithm = shape->algorithm, .timeout_s = 200},
         .settings = &threads,
@@ -195,7 +195,7 @@ int main(void) {
         {"2", 2, 0, PYCOLL_AUTO, 200003},     {"2", 4, 0, PYCOLL_AUTO, 50021},
         {"3x2", 6, 0, PYCOLL_TORUS, 1009},    {"5", 5, 0, PYCOLL_RING, 1009},
         {"4x2", 8, 0, PYCOLL_SWING, 1009},    {"3", 6, 0, PYCOLL_TORUS, 5003},
-        {"switch", 5, 2, PYCOLL_AUTO, 50021},
+        {"switch", 5, 2, PYCOLL_AUTO, 50021}, {"2x2", 4, 0, PYCOLL_TORUS, 200003},
     };
     for (size_t at = 0; at < sizeof shapes / sizeof *shapes; at++) {
         for (uint64_t seed = 0; seed < 2; seed++) {

@@ -73,7 +73,7 @@ static void run_slot(int count, int slot) {
         for (rank_state *rank = ranks; rank < ranks + count; rank++) {
             moved |= rank->running && deliver(rank);
             if (rank->running && rank->unmatched == 0) {
-                pycoll_slot_apply(rank->slot, &(pycoll_workers){.threads = 1});
+                pycoll_slot_apply(rank->slot, 0, 1);
                 start_step(rank);
                 moved = true;
             }
