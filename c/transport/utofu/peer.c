@@ -6,7 +6,7 @@
 /* A channel has at most two receipts' worth of short messages that no receive has met. */
 enum { MESSAGES_PER_RECEIPT = 16, MOST_UNCONFIRMED = 2 * MESSAGES_PER_RECEIPT };
 
-enum { PIECES = 6, LEAST_PIECE_BYTES = 128 << 10 }; /* of a long message */
+enum { MAIN_RING_BYTES = 128 << 10, SIDE_RING_BYTES = 16 << 10 };
 
 typedef enum { SHORT, RECEIPT, GRANT, REFUSAL, DIVERSION } record_kind;
 
@@ -19,6 +19,8 @@ typedef struct {
 
 enum { SHORT_HEADER_BYTES = offsetof(header, stadd) };
 
+_Static_assert(SHORT_HEADER_BYTES + PYCOLL_ENVELOPE_BYTES <= MAIN_RING_BYTES / 4, "a record fits");
+
 /* A send, a receive or a record of the protocol's own. */
 typedef struct {
     pycoll_link link;
@@ -30,9 +32,8 @@ typedef struct {
 
     pycoll_lease lease;
     pycoll_target target;
-    size_t unposted_bytes; /* of a long send that has its lease */
-    int departing;         /* its Puts that have yet to leave */
-    char copy[];           /* of an early message */
+    int departing; /* its Puts that have yet to leave */
+    char copy[];   /* of an early message */
 } message;
 
 #define FIRST(list) PYCOLL_ITEM((list)->next, message, link)
@@ -143,7 +144,7 @@ static void empty_outbox(pycoll_peer *peer) {
 
 static void has_left(void *token) {
     message *send = token;
-    if (--send->departing == 0 && send->unposted_bytes == 0)
+    if (--send->departing == 0)
         finish(send);
 }
 
@@ -221,11 +222,14 @@ static void has_landed(pycoll_target *target, uint64_t end) {
     finish(receive);
 }
 
-static bool grant_in_reverse(pycoll_peer *peer, const header *grant) {
-    pycoll_records *reverse = &peer->stream[PYCOLL_REVERSE];
-    return pycoll_records_is_open(reverse) &&
-           pycoll_records_unsent_bytes(reverse) < pycoll_records_unsent_bytes(peer->stream) &&
-           pycoll_records_write(reverse, grant, sizeof *grant, NULL, 0, NULL) != PYCOLL_NO_ROOM;
+static bool grant_on_the_side(pycoll_peer *peer, const header *grant) {
+    pycoll_records *best = peer->stream;
+    for (pycoll_records *side = best + 1; side < peer->stream + PYCOLL_STREAMS; side++)
+        if (pycoll_records_is_open(side) &&
+            pycoll_records_free_s(side) < pycoll_records_free_s(best))
+            best = side;
+    return best != peer->stream &&
+           pycoll_records_write(best, grant, sizeof *grant, NULL, 0, NULL) != PYCOLL_NO_ROOM;
 }
 
 static pycoll_status receive_long(pycoll_peer *peer, int channel, void *data, size_t bytes,
@@ -243,7 +247,7 @@ static pycoll_status receive_long(pycoll_peer *peer, int channel, void *data, si
     }
     receive->header = (header){leased ? GRANT : REFUSAL, (uint16_t)channel,
                                peer->long_receives[channel]++, receive->lease.stadd, bytes};
-    if (!grant_in_reverse(peer, &receive->header) && !add(peer, &peer->outbox, receive->header, 0))
+    if (!grant_on_the_side(peer, &receive->header) && !add(peer, &peer->outbox, receive->header, 0))
         return pycoll_out_of_memory("a message");
     empty_outbox(peer);
     return PYCOLL_OK;
@@ -308,43 +312,29 @@ static bool lease_source(message *send) {
         return false;
     if (send->lease.staged)
         pycoll_workers_copy(peer->context->workers, send->lease.staged, send->data, send->bytes);
-    send->unposted_bytes = send->bytes;
     return true;
 }
 
-/* An interface is given two pieces at a time: enough to keep its link busy, and little for a grant
- * to wait behind. A message has few pieces, since a rank that computes polls seldom. */
-static size_t piece_bytes(const message *send) {
-    size_t bytes = (send->bytes / PIECES | (PYCOLL_TOFU_LINE_BYTES - 1)) + 1;
-    if (bytes < LEAST_PIECE_BYTES)
-        return LEAST_PIECE_BYTES;
-    return bytes < PYCOLL_PUT_BYTES ? bytes : PYCOLL_PUT_BYTES;
-}
-
-static bool may_put(const pycoll_peer *peer) {
-    return !pycoll_link_is_alone(&peer->matched) && pycoll_records_is_open(peer->stream) &&
-           pycoll_records_unsent_bytes(peer->stream) < piece_bytes(FIRST(&peer->matched)) * 3 / 2;
-}
-
-static pycoll_status put_piece(message *send) {
-    if (send->unposted_bytes == 0 && (send->header.kind == REFUSAL || !lease_source(send)))
+static pycoll_status put_long(message *send) {
+    if (send->header.kind == REFUSAL || !lease_source(send))
         return divert(send);
-    size_t offset = send->bytes - send->unposted_bytes, bytes = piece_bytes(send);
-    bytes = send->unposted_bytes < bytes ? send->unposted_bytes : bytes;
-    if (pycoll_records_put(send->peer->stream, send->lease.stadd + offset,
-                           send->header.stadd + offset, bytes, send) == PYCOLL_NO_ROOM)
-        return pycoll_out_of_memory("a message");
-    send->departing++;
-    send->unposted_bytes -= bytes;
-    if (send->unposted_bytes == 0)
+    for (size_t offset = 0; offset < send->bytes; offset += PYCOLL_PUT_BYTES) {
+        size_t rest = send->bytes - offset;
+        if (pycoll_records_put(
+                send->peer->stream, send->lease.stadd + offset, send->header.stadd + offset,
+                rest < PYCOLL_PUT_BYTES ? rest : PYCOLL_PUT_BYTES, send) == PYCOLL_NO_ROOM)
+            return pycoll_out_of_memory("a message");
+        send->departing++;
         move_to(&send->peer->leaving, send);
+    }
     return PYCOLL_OK;
 }
 
 static pycoll_status put_matched(pycoll_peer *peer) {
     pycoll_status status = PYCOLL_OK;
-    while (status == PYCOLL_OK && may_put(peer))
-        status = put_piece(FIRST(&peer->matched));
+    while (status == PYCOLL_OK && !pycoll_link_is_alone(&peer->matched) &&
+           pycoll_records_is_open(peer->stream))
+        status = put_long(FIRST(&peer->matched));
     empty_outbox(peer);
     return status;
 }
@@ -387,8 +377,10 @@ static void read_record(void *owner, const char *record, size_t bytes) {
 void pycoll_peer_init(pycoll_peer *peer, int rank, pycoll_peer_context *context,
                       pycoll_utofu_memory *memory) {
     static const pycoll_records_ops ops = {read_record, has_left};
-    pycoll_records stream = {&ops, peer, .memory = memory};
-    *peer = (pycoll_peer){{stream, stream}, context, .rank = rank};
+    *peer = (pycoll_peer){.context = context, .rank = rank};
+    for (int way = 0; way < PYCOLL_STREAMS; way++)
+        peer->stream[way] = (pycoll_records){
+            &ops, peer, memory, .ring_bytes = way == 0 ? MAIN_RING_BYTES : SIDE_RING_BYTES};
     pycoll_link *lists[] = {&peer->outbox,    &peer->held,         &peer->expected, &peer->early,
                             &peer->ungranted, &peer->spare_grants, &peer->matched,  &peer->leaving,
                             &peer->granted,   &peer->diverted};
@@ -409,11 +401,6 @@ pycoll_status pycoll_peer_receive(pycoll_peer *peer, int channel, void *data, si
 }
 
 static void give_up_waiting(pycoll_peer *peer) {
-    message *begun = pycoll_link_is_alone(&peer->matched) ? NULL : FIRST(&peer->matched);
-    if (begun && begun->departing > 0) { /* its source is still being read */
-        begun->unposted_bytes = 0;
-        move_to(&peer->leaving, begun);
-    }
     pycoll_link *lists[] = {&peer->outbox,  &peer->held,      &peer->expected,
                             &peer->early,   &peer->ungranted, &peer->spare_grants,
                             &peer->matched, &peer->diverted};

@@ -7,8 +7,8 @@
  *     long:    sender <--[channel | STADD | length]-- receiver,   sender ==payload==> receiver
  *
  * An interface sends its Puts in order, so a grant may have to wait for another lane's long message
- * while its own link idles. Neighbours therefore have a second, *reverse* stream, between the same
- * four VCQs the other way round, and a grant takes the stream with the shorter wait.
+ * while its own link idles. But any interface can reach any link. So besides their *main* stream,
+ * neighbours have a *side* stream on each interface, and a grant takes the one that is free first.
  *
  * If either end cannot get at a long message's memory, the sender *diverts* it to the other wire.
  * A short message that comes before its receive is kept on the heap, so that the ring never stops;
@@ -29,7 +29,7 @@ typedef struct {
     const char *fault; /* what has gone wrong on this rank, if anything */
 } pycoll_peer_context;
 
-enum { PYCOLL_FORWARD, PYCOLL_REVERSE, PYCOLL_STREAMS };
+enum { PYCOLL_STREAMS = 1 + PYCOLL_MOST_QUEUES }; /* the main one comes first */
 
 typedef struct {
     pycoll_records stream[PYCOLL_STREAMS];

@@ -1,9 +1,14 @@
 #include "transport/utofu/port.h"
 
+#include "support/platform.h"
 #include "support/report.h"
 #include "topology/network.h"
 
+#include <math.h>
 #include <stdlib.h>
+
+enum { LEAST_TIMED_BYTES = 8 << 10 }; /* a shorter Put is not worth a look at the clock */
+static const double LINK_BYTES_PER_S = 6.35e9;
 
 #define refuse(...) pycoll_fail(PYCOLL_ERR_ARGUMENT, __VA_ARGS__)
 
@@ -107,7 +112,9 @@ bool pycoll_port_put(pycoll_port *port, int interface, pycoll_put *put) {
     pycoll_queue *queue = &port->queue[interface];
     put->has_left = put->has_landed = false;
     put->code = PYCOLL_UTOFU_SUCCESS;
-    queue->unsent_bytes += put->bytes;
+    if (put->bytes >= LEAST_TIMED_BYTES)
+        queue->drained_s = fmax(pycoll_port_free_s(port, interface), pycoll_now()) +
+                           (double)put->bytes / LINK_BYTES_PER_S;
     if (pycoll_link_is_alone(&queue->backlog) && post(port, queue, put) == PYCOLL_UTOFU_SUCCESS)
         return true;
     pycoll_link_append(&queue->backlog, &put->link);
@@ -123,7 +130,6 @@ static bool post_backlog(const pycoll_port *port, pycoll_queue *queue) {
         moved = true;
         pycoll_link_remove(&put->link);
         if (put->code != PYCOLL_UTOFU_SUCCESS) {
-            queue->unsent_bytes -= put->bytes;
             put->left(put);
             put->landed(put, put->code);
         }
@@ -152,7 +158,6 @@ static bool drain_tcq(pycoll_port *port, pycoll_queue *queue) {
             break;
         moved = true;
         queue->departing--;
-        queue->unsent_bytes -= put->bytes;
         put->has_left = true;
         put->has_landed |= code != PYCOLL_UTOFU_SUCCESS; /* it never will */
         put->left(put);

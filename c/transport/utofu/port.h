@@ -47,8 +47,9 @@ typedef struct {
     uint64_t id;
     pycoll_link backlog; /* Puts that the TOQ had no room for */
     pycoll_link targets;
-    int departing;       /* Puts that the TCQ has yet to report */
-    size_t unsent_bytes; /* in those and in the backlog */
+    int departing; /* Puts that the TCQ has yet to report */
+    double
+        drained_s; /* when its long Puts will have left, if they have their links to themselves */
     int next_edata;
     pycoll_put *flying[PYCOLL_FLYING_PUTS];
 } pycoll_queue;
@@ -74,6 +75,11 @@ uint64_t pycoll_port_route(const pycoll_port *port, int interface, uint64_t id);
 /* Puts leave a queue in order. Returns whether this one needs no further polling to do so. It calls
  * neither of the Put's functions. */
 bool pycoll_port_put(pycoll_port *port, int interface, pycoll_put *put);
+
+/* About when a new Put could start to leave: a time of pycoll_now(), or 0 for at once. */
+static inline double pycoll_port_free_s(const pycoll_port *port, int interface) {
+    return port->queue[interface].departing > 0 ? port->queue[interface].drained_s : 0;
+}
 
 void pycoll_port_await(pycoll_port *port, int interface, pycoll_target *target);
 

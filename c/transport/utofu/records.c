@@ -2,15 +2,8 @@
 
 #include "support/platform.h"
 
-enum {
-    LINE = PYCOLL_TOFU_LINE_BYTES,
-    QUARTER = PYCOLL_RING_BYTES / 4,
-    CREDITS = PYCOLL_RING_BYTES + PYCOLL_OVERHANG_BYTES,
-    GOODBYE = CREDITS + 4 * LINE,
-    GONE = GOODBYE + LINE
-};
-
-_Static_assert(PYCOLL_OVERHANG_BYTES <= 3 * QUARTER, "a drained ring has room for any record");
+enum { LINE = PYCOLL_TOFU_LINE_BYTES };
+enum { CREDITS = 0, GOODBYE = 4 * LINE, GONE = GOODBYE + LINE, RING = GONE + LINE };
 
 typedef struct {
     pycoll_put put;
@@ -24,18 +17,27 @@ static size_t in_lines(size_t bytes) {
     return (bytes + LINE - 1) / LINE * LINE;
 }
 
+static size_t quarter(const pycoll_records *stream) {
+    return stream->ring_bytes / 4;
+}
+
+static size_t memory_bytes(const pycoll_records *stream) {
+    return RING + stream->ring_bytes + quarter(stream);
+}
+
 /* A notice tells where a Put ended, and its start is where the last one ended. */
 static void arrived(pycoll_target *target, uint64_t end_stadd) {
     pycoll_records *stream = PYCOLL_ITEM(target, pycoll_records, target);
-    size_t begin = stream->read % PYCOLL_RING_BYTES, end = end_stadd - stream->ring_lease.stadd;
-    if (end > GOODBYE) {
-        stream->heard_goodbye = true;
-        stream->heard_gone = end > GONE;
-    } else if (end > CREDITS) {
-        stream->credited += QUARTER;
-    } else {
+    size_t begin = RING + stream->read % stream->ring_bytes;
+    size_t end = end_stadd - stream->ring_lease.stadd;
+    if (end > RING) {
         stream->ops->read(stream->owner, stream->ring + begin, end - begin);
         stream->read += in_lines(end - begin);
+    } else if (end > GOODBYE) {
+        stream->heard_goodbye = true;
+        stream->heard_gone = end > GONE;
+    } else {
+        stream->credited += quarter(stream);
     }
 }
 
@@ -43,15 +45,15 @@ pycoll_card pycoll_records_listen(pycoll_records *stream) {
     pycoll_heap *heap = &stream->memory->heap;
     pycoll_port *port = stream->memory->port;
     pycoll_lease_terms terms = {stream->in, .incoming = true};
-    char *ring = heap->allocate(heap, PYCOLL_RECORDS_BYTES);
-    if (!ring || !pycoll_lease_in_place(stream->memory, terms, ring, PYCOLL_RECORDS_BYTES,
+    char *ring = heap->allocate(heap, memory_bytes(stream));
+    if (!ring || !pycoll_lease_in_place(stream->memory, terms, ring, memory_bytes(stream),
                                         &stream->ring_lease)) {
-        heap->release(heap, ring, PYCOLL_RECORDS_BYTES);
+        heap->release(heap, ring, memory_bytes(stream));
         return (pycoll_card){0};
     }
     uint64_t stadd = stream->ring_lease.stadd;
     stream->ring = ring;
-    stream->target = (pycoll_target){.least_end = stadd + 1, stadd + GONE + 1, arrived};
+    stream->target = (pycoll_target){.least_end = stadd + 1, stadd + memory_bytes(stream), arrived};
     pycoll_port_await(port, stream->in, &stream->target);
     return (pycoll_card){true, port->queue[stream->in].id, stadd};
 }
@@ -68,7 +70,7 @@ void pycoll_records_close(pycoll_records *stream) {
         return;
     pycoll_link_remove(&stream->target.link);
     pycoll_lease_end(stream->memory, &stream->ring_lease);
-    stream->memory->heap.release(&stream->memory->heap, stream->ring, PYCOLL_RECORDS_BYTES);
+    stream->memory->heap.release(&stream->memory->heap, stream->ring, memory_bytes(stream));
     stream->ring = NULL;
 }
 
@@ -103,10 +105,10 @@ static bool start(parcel *made) {
 pycoll_written pycoll_records_write(pycoll_records *stream, const void *header, size_t header_bytes,
                                     const void *payload, size_t bytes, void *token) {
     size_t all_bytes = header_bytes + bytes;
-    if (stream->written + in_lines(all_bytes) > stream->credited + PYCOLL_RING_BYTES)
+    if (stream->written + in_lines(all_bytes) > stream->credited + stream->ring_bytes)
         return PYCOLL_NO_ROOM;
-    parcel *made = make_parcel(stream, stream->peer_ring + stream->written % PYCOLL_RING_BYTES,
-                               all_bytes, token);
+    parcel *made = make_parcel(
+        stream, stream->peer_ring + RING + stream->written % stream->ring_bytes, all_bytes, token);
     if (!made)
         return PYCOLL_NO_ROOM;
     char *record = made->piggyback;
@@ -165,9 +167,9 @@ void pycoll_records_answer(pycoll_records *stream, bool leaves) {
     }
     /* A line is used again a whole ring later, which the peer cannot write before it has read it.
      */
-    while (stream->read - stream->returned >= QUARTER &&
-           signal_at(stream, CREDITS + stream->returned / QUARTER % 4 * LINE))
-        stream->returned += QUARTER;
+    while (stream->read - stream->returned >= quarter(stream) &&
+           signal_at(stream, CREDITS + stream->returned / quarter(stream) % 4 * LINE))
+        stream->returned += quarter(stream);
 }
 
 void pycoll_records_say_gone(pycoll_records *stream) {

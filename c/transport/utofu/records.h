@@ -4,21 +4,15 @@
  * comes, and returns a *credit* for each quarter of the ring that it has read. A record starts on a
  * line of its own, and one that starts near the end runs on into the overhang.
  *
- *     | quarter | quarter | quarter | quarter | overhang | 4 lines for credits | goodbye | gone |
+ *     | 4 lines for credits | goodbye | gone | quarter | quarter | quarter | quarter | overhang |
  *
- * All Puts to the peer, records or not, go between the same two VCQs, so their notices keep their
+ * All Puts of a stream, records or not, go between the same two VCQs, so their notices keep their
  * order. A *goodbye* therefore proves that nothing is under way, and that nothing will follow. The
  * peer answers with its own, unless it has been told that this rank is *gone*. */
 #ifndef PYCOLL_UTOFU_RECORDS_H
 #define PYCOLL_UTOFU_RECORDS_H
 
 #include "transport/utofu/memory.h"
-
-enum {
-    PYCOLL_RING_BYTES = 128 << 10,
-    PYCOLL_OVERHANG_BYTES = PYCOLL_ENVELOPE_BYTES + PYCOLL_TOFU_LINE_BYTES,
-    PYCOLL_RECORDS_BYTES = PYCOLL_RING_BYTES + PYCOLL_OVERHANG_BYTES + 6 * PYCOLL_TOFU_LINE_BYTES
-};
 
 /* What a rank tells its peer at start-up. */
 typedef struct {
@@ -38,7 +32,8 @@ struct pycoll_records {
     const pycoll_records_ops *ops;
     void *owner;
     pycoll_utofu_memory *memory;
-    int out, in; /* interfaces */
+    int out, in;       /* interfaces */
+    size_t ring_bytes; /* alike at both ends. A record takes at most a quarter */
     char *ring;
     pycoll_lease ring_lease;
     pycoll_target target;
@@ -60,9 +55,8 @@ static inline bool pycoll_records_is_open(const pycoll_records *stream) {
     return stream->connected && !stream->said_goodbye && !stream->heard_goodbye && !stream->failure;
 }
 
-/* What a new Put would have to wait for. */
-static inline size_t pycoll_records_unsent_bytes(const pycoll_records *stream) {
-    return stream->memory->port->queue[stream->out].unsent_bytes;
+static inline double pycoll_records_free_s(const pycoll_records *stream) {
+    return pycoll_port_free_s(stream->memory->port, stream->out);
 }
 
 typedef enum {

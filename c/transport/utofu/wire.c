@@ -105,11 +105,12 @@ static bool part(utofu_wire *self, bool done) {
     self->context.aborted = true;
     for (partner *at = self->partner; at < self->partner + self->count; at++) {
         pycoll_peer_advance(&at->peer);
-        if (pycoll_records_have_ended(&at->peer.stream[PYCOLL_FORWARD], done) &&
-            pycoll_records_have_ended(&at->peer.stream[PYCOLL_REVERSE], done))
+        bool ended = true;
+        for (int way = 0; way < PYCOLL_STREAMS; way++)
+            ended &= pycoll_records_have_ended(&at->peer.stream[way], done);
+        if (ended)
             dismiss(at);
-        else
-            parted = false;
+        parted &= ended;
     }
     return parted;
 }
@@ -300,22 +301,22 @@ static struct sender *admit(pycoll_utofu *utofu, const pycoll_partner *listed) {
     return taken < (listed->is_near ? share : share * 3 / 4) ? vacant : NULL;
 }
 
-static void listen_to(pycoll_utofu *utofu, partner *one, const pycoll_partner *listed, int out,
-                      int in) {
-    pycoll_records *forward = &one->peer.stream[PYCOLL_FORWARD];
-    pycoll_records *reverse = &one->peer.stream[PYCOLL_REVERSE];
-    forward->out = reverse->in = out;
-    forward->in = reverse->out = in;
-    forward->is_optional = !listed->is_near;
+/* The caller has set the interfaces of the main stream. */
+static void listen_to(pycoll_utofu *utofu, partner *one, const pycoll_partner *listed) {
     struct sender *sender = admit(utofu, listed);
+    one->peer.stream->is_optional = !listed->is_near;
     if (sender)
-        one->mine[PYCOLL_FORWARD] = pycoll_records_listen(forward);
-    if (!sender || !one->mine[PYCOLL_FORWARD].accepts)
+        *one->mine = pycoll_records_listen(one->peer.stream);
+    if (!sender || !one->mine->accepts)
         return;
     *sender = (struct sender){listed->world_rank, sender->rings + 1};
     one->sender = sender;
-    if (listed->is_near && out != in)
-        one->mine[PYCOLL_REVERSE] = pycoll_records_listen(reverse);
+    for (int interface = 0; listed->is_near && interface < PYCOLL_MOST_QUEUES; interface++) {
+        pycoll_records *side = &one->peer.stream[1 + interface];
+        side->out = side->in = interface;
+        if (utofu->port.queue[interface].is_open)
+            one->mine[1 + interface] = pycoll_records_listen(side);
+    }
 }
 
 static void make_cards(utofu_wire *self, const pycoll_utofu_options *options) {
@@ -330,8 +331,9 @@ static void make_cards(utofu_wire *self, const pycoll_utofu_options *options) {
         const pycoll_partner *listed = &options->partners[at];
         partner *one = &self->partner[at];
         pycoll_peer_init(&one->peer, listed->rank, &self->context, &utofu->memory);
-        listen_to(utofu, one, listed, interfaces[(first_lane + listed->out_lane) % queues],
-                  interfaces[(first_lane + listed->in_lane) % queues]);
+        one->peer.stream->out = interfaces[(first_lane + listed->out_lane) % queues];
+        one->peer.stream->in = interfaces[(first_lane + listed->in_lane) % queues];
+        listen_to(utofu, one, listed);
     }
 }
 
