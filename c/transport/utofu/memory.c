@@ -20,7 +20,7 @@ struct pycoll_region {
     purpose purpose;
     int exposures, leases;
     struct {
-        bool registered;
+        bool registered, guessed; /* only one guess is made, in case it is wrong */
         uint64_t stadd;
         size_t copied_bytes;
     } on[PYCOLL_MOST_QUEUES];
@@ -49,12 +49,15 @@ static int register_region(const pycoll_port *port, pycoll_region *region, int i
     return code;
 }
 
+static void deregister_on(const pycoll_port *port, pycoll_region *region, int interface) {
+    if (region->on[interface].registered)
+        port->library.dereg_mem(port->queue[interface].vcq, region->on[interface].stadd, 0);
+    region->on[interface].registered = false;
+}
+
 static void deregister_region(const pycoll_port *port, pycoll_region *region) {
-    for (int interface = 0; interface < port->interfaces; interface++) {
-        if (region->on[interface].registered)
-            port->library.dereg_mem(port->queue[interface].vcq, region->on[interface].stadd, 0);
-        region->on[interface].registered = false;
-    }
+    for (int interface = 0; interface < port->interfaces; interface++)
+        deregister_on(port, region, interface);
 }
 
 static void remove_if_unused(const pycoll_port *port, pycoll_region *region) {
@@ -266,4 +269,43 @@ void pycoll_lease_end(pycoll_utofu_memory *memory, pycoll_lease *lease) {
         return_blocks(memory, lease->staged, lease->bytes);
     }
     *lease = (pycoll_lease){0};
+}
+
+/* ---- Working ahead ---- */
+
+/* Other outputs than an allreduce's or an alltoall's may be filled from the scratch space. */
+static bool is_as_long_as_an_input(const pycoll_utofu_memory *memory, const pycoll_region *output) {
+    for (pycoll_link *at = memory->regions.previous; at != &memory->regions; at = at->previous) {
+        const pycoll_region *region = PYCOLL_ITEM(at, pycoll_region, link);
+        if (region->purpose == INPUT && region->bytes == output->bytes)
+            return true;
+    }
+    return false;
+}
+
+/* Only a plan's first steps send from its input. */
+static bool work_ahead_on(const pycoll_utofu_memory *memory, pycoll_region *region,
+                          pycoll_lease_terms terms) {
+    bool registered = region->on[terms.interface].registered;
+    if (region->purpose == INPUT && registered && region->leases == 0)
+        deregister_on(memory->port, region, terms.interface);
+    else if (region->purpose == OUTPUT && !registered && pays_to_register(region, terms, 0) &&
+             is_as_long_as_an_input(memory, region))
+        register_region(memory->port, region, terms.interface);
+    else
+        return false;
+    return true;
+}
+
+bool pycoll_memory_work_ahead(pycoll_utofu_memory *memory, size_t break_even_bytes) {
+    pycoll_lease_terms terms = {.break_even_bytes = break_even_bytes};
+    for (pycoll_link *at = memory->regions.next; at != &memory->regions; at = at->next) {
+        pycoll_region *region = PYCOLL_ITEM(at, pycoll_region, link);
+        for (terms.interface = 0; terms.interface < memory->port->interfaces; terms.interface++) {
+            if (memory->port->queue[terms.interface].is_open && !region->on[terms.interface].guessed &&
+                work_ahead_on(memory, region, terms))
+                return region->on[terms.interface].guessed = true;
+        }
+    }
+    return false;
 }

@@ -66,4 +66,8 @@ bool pycoll_lease_staging(pycoll_utofu_memory *memory, pycoll_lease_terms terms,
 
 void pycoll_lease_end(pycoll_utofu_memory *memory, pycoll_lease *lease);
 
+/* While the core only waits for the links, make one registration that a call is about to need, or
+ * end one that it is probably done with. Returns whether there was any. */
+bool pycoll_memory_work_ahead(pycoll_utofu_memory *memory, size_t break_even_bytes);
+
 #endif

@@ -121,6 +121,14 @@ bool pycoll_port_put(pycoll_port *port, int interface, pycoll_put *put) {
     return false;
 }
 
+bool pycoll_port_is_loaded(const pycoll_port *port, size_t bytes) {
+    double first_free_s = INFINITY;
+    for (int interface = 0; interface < port->interfaces; interface++)
+        if (port->queue[interface].is_open)
+            first_free_s = fmin(first_free_s, pycoll_port_free_s(port, interface));
+    return first_free_s > 0 && first_free_s > pycoll_now() + (double)bytes / LINK_BYTES_PER_S;
+}
+
 static bool post_backlog(const pycoll_port *port, pycoll_queue *queue) {
     bool moved = false;
     while (!pycoll_link_is_alone(&queue->backlog)) {

@@ -81,6 +81,9 @@ static inline double pycoll_port_free_s(const pycoll_port *port, int interface) 
     return port->queue[interface].departing > 0 ? port->queue[interface].drained_s : 0;
 }
 
+/* Whether every interface has about this much left to send. */
+bool pycoll_port_is_loaded(const pycoll_port *port, size_t bytes);
+
 void pycoll_port_await(pycoll_port *port, int interface, pycoll_target *target);
 
 /* Hand out all notices, and return whether there were any. */

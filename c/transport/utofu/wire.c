@@ -32,6 +32,7 @@ typedef struct {
     pycoll_peer_context context;
     pycoll_ticket cards;
     uint64_t news; /* the port's, when the peers last advanced */
+    int quiet_polls; /* since the last news or the last new message */
     int count;
     partner partner[];
 } utofu_wire;
@@ -41,6 +42,7 @@ typedef struct {
 /* ---- Messages ---- */
 
 static pycoll_peer *peer_at(utofu_wire *self, pycoll_address address) {
+    self->quiet_polls = 0;
     for (int at = 0; at < self->count && address.channel < PYCOLL_BOOTSTRAP_CHANNEL; at++)
         if (self->partner[at].peer.rank == address.peer)
             return self->partner[at].peer.stream->connected ? &self->partner[at].peer : NULL;
@@ -226,6 +228,17 @@ static pycoll_status advance_peers(utofu_wire *self) {
     return status == PYCOLL_OK ? find_failure(self) : status;
 }
 
+/* The engine has nothing to do if it posts nothing between two polls that find nothing. A link is
+ * eight times slower than a copy, which gives the bytes that it sends during a registration. */
+static bool use_lull(utofu_wire *self) {
+    size_t break_even_bytes = self->context.break_even_bytes;
+    if (!pycoll_port_is_loaded(&self->utofu->port, break_even_bytes / 16))
+        return false;
+    if (self->quiet_polls == 0)
+        return ++self->quiet_polls; /* so that the engine polls again before it rests */
+    return pycoll_memory_work_ahead(&self->utofu->memory, break_even_bytes);
+}
+
 /* All notices are read before any is acted on, so a grant that a goodbye follows is never used. */
 static pycoll_status progress(pycoll_wire *wire, bool *moved) {
     utofu_wire *self = (utofu_wire *)wire;
@@ -235,7 +248,10 @@ static pycoll_status progress(pycoll_wire *wire, bool *moved) {
         connect_partners(self);
     if (pycoll_port_poll(&self->utofu->port)) {
         *moved = true;
+        self->quiet_polls = 0;
         free_parted_wires(self->utofu);
+    } else if (!self->context.aborted) {
+        *moved |= use_lull(self);
     }
     if (status == PYCOLL_OK &&
         (opens || self->context.fault || self->news != self->utofu->port.news))
