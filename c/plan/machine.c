@@ -51,7 +51,8 @@ void pycoll_machine_ethernet(pycoll_machine *machine) {
 void pycoll_machine_over_utofu(pycoll_machine *machine) {
     machine->over_utofu = 1;
     machine->latency_s = machine->rendezvous_s = machine->put_latency_s;
-    machine->message_s = machine->rendezvous_core_s = machine->put_s;
+    /* The sender also reads the Put's completion, which takes 0.06 us beside those 0.46. */
+    machine->message_s = machine->rendezvous_core_s = machine->put_s * 1.13;
     machine->links_at_once = PYCOLL_TOFU_INTERFACES;
     machine->eager_bytes = 16 << 10;
     machine->eager_bytes_per_s = machine->copy_bytes_per_s / 2;
