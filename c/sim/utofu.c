@@ -28,10 +28,16 @@ typedef struct {
     entry *first, *last;
 } notices;
 
+typedef struct region {
+    uint64_t start, end;
+    struct region *next;
+} region;
+
 typedef struct {
     const sim_rank *rank;
     int interface;
     notices tcq, mrq;
+    region *regions;
 } vcq;
 
 struct put {
@@ -67,6 +73,13 @@ static void has_been_read(put *done) {
         free(done);
 }
 
+static void check_registered(const vcq *queue, uint64_t stadd, size_t bytes) {
+    for (const region *at = queue->regions; at; at = at->next)
+        if (at->start <= stadd && stadd + bytes <= at->end)
+            return;
+    sim_fail("a Put used memory that rank %d has not registered.", queue->rank->number);
+}
+
 static void acknowledge(void *context) {
     put *own = context;
     announce(own->from, &own->from->mrq, &own->acknowledged, own);
@@ -74,6 +87,7 @@ static void acknowledge(void *context) {
 
 static void arrive(void *context) {
     put *own = context;
+    check_registered(own->to, own->target, own->transfer.bytes);
     sim_move((void *)own->target, own->data, sim_live_bytes(own->source, own->transfer.bytes));
     announce(own->to, &own->to->mrq, &own->landed, own);
     own->acknowledgement = (sim_event){.fire = acknowledge, .context = own};
@@ -82,8 +96,10 @@ static void arrive(void *context) {
 
 static void leave(void *context) {
     put *own = context;
-    if (own->source != own->data)
+    if (own->source != own->data) {
+        check_registered(own->from, (uintptr_t)own->source, own->transfer.bytes);
         sim_move(own->data, own->source, sim_live_bytes(own->source, own->transfer.bytes));
+    }
     announce(own->from, &own->from->tcq, &own->left, own);
 }
 
@@ -160,22 +176,36 @@ static int free_vcq(uintptr_t handle) {
     return PYCOLL_UTOFU_SUCCESS;
 }
 
-/* NOLINTEND(performance-no-int-to-ptr) */
-
 /* The two calls share `register_s`. */
 static int reg_mem(uintptr_t handle, void *memory, size_t bytes, unsigned long flags,
                    uint64_t *stadd) {
-    (void)handle, (void)bytes, (void)flags;
+    (void)flags;
+    vcq *queue = (vcq *)handle;
+    region *made = sim_new(1, sizeof *made);
     sim_spend(sim_job.costs.register_s / 2);
     *stadd = (uintptr_t)memory;
+    *made = (region){*stadd, *stadd + bytes, queue->regions};
+    queue->regions = made;
     return PYCOLL_UTOFU_SUCCESS;
 }
 
 static int dereg_mem(uintptr_t handle, uint64_t stadd, unsigned long flags) {
-    (void)handle, (void)stadd, (void)flags;
+    (void)flags;
+    /* Of those that start alike, the shortest goes, since the STADD does not say which is meant. */
+    region **found = NULL;
+    for (region **at = &((vcq *)handle)->regions; *at; at = &(*at)->next)
+        if ((*at)->start == stadd && (!found || (*at)->end < (*found)->end))
+            found = at;
+    if (!found)
+        sim_fail("a rank released memory that it had not registered.");
+    region *released = *found;
+    *found = released->next;
+    free(released);
     sim_spend(sim_job.costs.register_s / 2);
     return PYCOLL_UTOFU_SUCCESS;
 }
+
+/* NOLINTEND(performance-no-int-to-ptr) */
 
 /* A node on a switch has one interface. */
 static int get_onesided_tnis(uint16_t **tnis, size_t *count) {

@@ -32,6 +32,24 @@ def test_every_call_pays_for_registration_on_six_interfaces(tmp_path):
     assert 6 * 5e-6 < extra_s < 2 * 12 * 10e-6
 
 
+def test_half_of_the_registrations_are_made_while_the_links_are_busy(tmp_path):
+    def swing_s(register_s):
+        profile = tmp_path / "profile"
+        profile.write_text(f"version = 1\nregister_s = {register_s}\n")
+        options = {"transport": "utofu", "profile": profile, "algorithm": "swing"}
+        return simulate("4x4x4", [Call(range(64), 4 * MIB)], **options)[0]
+
+    all_of_them_s = 2 * 6 * 4e-6
+    assert swing_s(4e-6) - swing_s(0) < 0.7 * all_of_them_s
+
+
+def test_grants_do_not_wait_behind_long_messages():
+    call = Call(range(64), 128 * MIB)
+    (over_utofu,), (over_mpi,) = (simulate("4x4x4", [call], transport=t) for t in ("utofu", "mpi"))
+
+    assert over_utofu < 1.04 * over_mpi
+
+
 def test_a_registration_that_costs_more_than_copying_is_avoided(tmp_path):
     assert seconds(tmp_path, MIB, register_s=1e-3) < 1e-3
 

@@ -302,8 +302,8 @@ bool pycoll_memory_work_ahead(pycoll_utofu_memory *memory, size_t break_even_byt
     for (pycoll_link *at = memory->regions.next; at != &memory->regions; at = at->next) {
         pycoll_region *region = PYCOLL_ITEM(at, pycoll_region, link);
         for (terms.interface = 0; terms.interface < memory->port->interfaces; terms.interface++) {
-            if (memory->port->queue[terms.interface].is_open && !region->on[terms.interface].guessed &&
-                work_ahead_on(memory, region, terms))
+            if (memory->port->queue[terms.interface].is_open &&
+                !region->on[terms.interface].guessed && work_ahead_on(memory, region, terms))
                 return region->on[terms.interface].guessed = true;
         }
     }

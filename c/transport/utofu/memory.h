@@ -5,8 +5,8 @@
  *
  * A message takes a *lease* on its bytes. They are either registered where they are, or copied
  * through the staging area. A registration covers the whole buffer that the engine has exposed, and
- * ends as soon as that is withdrawn and has no lease. So none is ever found again by its address
- * after the memory may have been freed. */
+ * ends at the latest once that is withdrawn and has no lease. So none is ever found again by its
+ * address after the memory may have been freed. */
 #ifndef PYCOLL_UTOFU_MEMORY_H
 #define PYCOLL_UTOFU_MEMORY_H
 

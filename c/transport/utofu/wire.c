@@ -31,7 +31,7 @@ typedef struct {
     pycoll_utofu *utofu;
     pycoll_peer_context context;
     pycoll_ticket cards;
-    uint64_t news; /* the port's, when the peers last advanced */
+    uint64_t news;   /* the port's, when the peers last advanced */
     int quiet_polls; /* since the last news or the last new message */
     int count;
     partner partner[];
