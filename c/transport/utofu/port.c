@@ -122,11 +122,13 @@ bool pycoll_port_put(pycoll_port *port, int interface, pycoll_put *put) {
 }
 
 bool pycoll_port_is_loaded(const pycoll_port *port, size_t bytes) {
-    double first_free_s = INFINITY;
-    for (int interface = 0; interface < port->interfaces; interface++)
-        if (port->queue[interface].is_open)
-            first_free_s = fmin(first_free_s, pycoll_port_free_s(port, interface));
-    return first_free_s > 0 && first_free_s > pycoll_now() + (double)bytes / LINK_BYTES_PER_S;
+    for (int interface = 0; interface < port->interfaces; interface++) {
+        double free_s = pycoll_port_free_s(port, interface);
+        if (port->queue[interface].is_open &&
+            (free_s == 0 || free_s < pycoll_now() + (double)bytes / LINK_BYTES_PER_S))
+            return false;
+    }
+    return true;
 }
 
 static bool post_backlog(const pycoll_port *port, pycoll_queue *queue) {

@@ -47,9 +47,8 @@ typedef struct {
     uint64_t id;
     pycoll_link backlog; /* Puts that the TOQ had no room for */
     pycoll_link targets;
-    int departing; /* Puts that the TCQ has yet to report */
-    double
-        drained_s; /* when its long Puts will have left, if they have their links to themselves */
+    int departing;    /* Puts that the TCQ has yet to report */
+    double drained_s; /* when its long Puts will have left, at a link's full rate */
     int next_edata;
     pycoll_put *flying[PYCOLL_FLYING_PUTS];
 } pycoll_queue;

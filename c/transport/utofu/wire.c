@@ -31,8 +31,8 @@ typedef struct {
     pycoll_utofu *utofu;
     pycoll_peer_context context;
     pycoll_ticket cards;
-    uint64_t news;   /* the port's, when the peers last advanced */
-    int quiet_polls; /* since the last news or the last new message */
+    uint64_t news;  /* the port's, when the peers last advanced */
+    bool was_quiet; /* a poll has found nothing since the last news or new message */
     int count;
     partner partner[];
 } utofu_wire;
@@ -42,7 +42,7 @@ typedef struct {
 /* ---- Messages ---- */
 
 static pycoll_peer *peer_at(utofu_wire *self, pycoll_address address) {
-    self->quiet_polls = 0;
+    self->was_quiet = false;
     for (int at = 0; at < self->count && address.channel < PYCOLL_BOOTSTRAP_CHANNEL; at++)
         if (self->partner[at].peer.rank == address.peer)
             return self->partner[at].peer.stream->connected ? &self->partner[at].peer : NULL;
@@ -229,14 +229,15 @@ static pycoll_status advance_peers(utofu_wire *self) {
 }
 
 /* The engine has nothing to do if it posts nothing between two polls that find nothing. A link is
- * eight times slower than a copy, which gives the bytes that it sends during a registration. */
+ * about eight times slower than a copy, and registering or releasing costs half the break-even. */
 static bool use_lull(utofu_wire *self) {
     size_t break_even_bytes = self->context.break_even_bytes;
     if (!pycoll_port_is_loaded(&self->utofu->port, break_even_bytes / 16))
         return false;
-    if (self->quiet_polls == 0)
-        return ++self->quiet_polls; /* so that the engine polls again before it rests */
-    return pycoll_memory_work_ahead(&self->utofu->memory, break_even_bytes);
+    if (self->was_quiet)
+        return pycoll_memory_work_ahead(&self->utofu->memory, break_even_bytes);
+    self->was_quiet = true;
+    return true; /* so that the engine polls again before it rests */
 }
 
 /* All notices are read before any is acted on, so a grant that a goodbye follows is never used. */
@@ -248,7 +249,7 @@ static pycoll_status progress(pycoll_wire *wire, bool *moved) {
         connect_partners(self);
     if (pycoll_port_poll(&self->utofu->port)) {
         *moved = true;
-        self->quiet_polls = 0;
+        self->was_quiet = false;
         free_parted_wires(self->utofu);
     } else if (!self->context.aborted) {
         *moved |= use_lull(self);
