@@ -265,16 +265,23 @@ static double drift_s(const account *books) {
                 network_s(books->setup, &books->term[0][DISTRIBUTE]));
 }
 
-/* Where only a few slots may be in a phase at once, the slowest phase can set the pace. A step of
- * a later term finds a long message on its link. */
+/* Slots in file go at the pace of their slowest phase, or of all later terms together on the slots
+ * that the first leaves over. Each step of those finds a long message on its link. */
 static double slowest_phase_s(const account *books) {
     const pycoll_schedule *schedule = books->schedule;
-    double seconds = 0;
-    for (int at = 0; schedule->abreast && at < books->terms; at++)
-        for (int way = COMBINE; way < WAYS; way++)
-            seconds = fmax(seconds, books->term[at][way].chain_s +
-                                        (at > 0) * books->term[at][way].steps * books->long_step_s);
-    return seconds * schedule->window / fmax(1, schedule->abreast);
+    double slowest_s = 0, later_s = 0, spare = schedule->window;
+    for (int at = 0; schedule->abreast && at < books->terms; at++) {
+        for (int way = COMBINE; way < WAYS; way++) {
+            const demand *asked = &books->term[at][way];
+            if (!books->runs[way])
+                continue;
+            double seconds = asked->chain_s + (at > 0) * asked->steps * books->long_step_s;
+            slowest_s = fmax(slowest_s, seconds / schedule->abreast);
+            later_s += at > 0 ? seconds : 0;
+            spare -= at > 0 ? 0 : schedule->abreast;
+        }
+    }
+    return schedule->window * fmax(slowest_s, later_s / fmax(spare, 1));
 }
 
 /* A slot that is out of step finds other slots' messages on its link, and waits for the rest of
@@ -294,13 +301,16 @@ static double queueing_s(const account *books) {
 }
 
 /* A few slots cannot keep two resources full at once, so near-ties cost extra: the 6-norm. That,
- * and what a slot loses by changing links at each step, were fitted to the simulator. */
+ * and what a slot and the workers lose by changing links at each step, were fitted to the
+ * simulator. */
 static double overlapped_s(const account *books, pycoll_work local) {
     const pycoll_schedule *schedule = books->schedule;
     double chain_s = books->whole.chain_s * (schedule->entry->changes_links ? 1.5 : 1) +
                      queueing_s(books) + pycoll_work_s(&books->cores, local) / schedule->window / 2;
     pycoll_add_work(&local, books->whole.work, 1);
-    double parts[] = {chain_s, pycoll_work_s(&books->cores, local),
+    bool comes_in_bursts =
+        schedule->entry->changes_links && local.handed_over_s > 0 && books->runs[COMBINE];
+    double parts[] = {chain_s, pycoll_work_s(&books->cores, local) * (comes_in_bursts ? 1.3 : 1),
                       network_s(books->setup, &books->whole), books->elsewhere_s};
     double sum = 0;
     for (size_t at = 0; at < sizeof parts / sizeof *parts; at++)

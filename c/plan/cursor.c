@@ -58,6 +58,8 @@ pycoll_hold pycoll_cursor_hold(const pycoll_cursor *cursor) {
     int first = (int)((cursor->number - abreast) % (size_t)schedule->window) * schedule->lanes;
     uint64_t here = pycoll_cursor_position(cursor);
     if (schedule->pacing == PYCOLL_IN_STEP)
+        return (pycoll_hold){first, schedule->lanes, here};
+    if (schedule->pacing == PYCOLL_START_TOGETHER)
         return (pycoll_hold){first, cursor->steps == 1 ? schedule->lanes : 0,
                              2 * (uint64_t)cursor->number * PYCOLL_MAX_PHASES};
     return (pycoll_hold){first + (int)(cursor->lane - schedule->lane), 1,

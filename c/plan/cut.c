@@ -191,7 +191,11 @@ static void pace(const pycoll_setup *setup, const pycoll_call *call, pattern wan
                  pycoll_schedule *schedule) {
     pycoll_pacing pacing = pycoll_wanted_pacing(setup, call, schedule);
     schedule->abreast = pacing == PYCOLL_IN_FILE ? most_abreast(call, wanted) : 0;
-    schedule->pacing = pacing == PYCOLL_IN_FILE && !schedule->abreast ? PYCOLL_IN_STEP : pacing;
+    /* A slot that is held costs nothing only if another of its lane keeps the link busy. */
+    bool has_spare = wanted.window > 1 && setup->embedding->most_local == 1;
+    bool can =
+        pacing == PYCOLL_IN_FILE ? schedule->abreast > 0 : pacing != PYCOLL_IN_STEP || has_spare;
+    schedule->pacing = can ? pacing : PYCOLL_START_TOGETHER;
 }
 
 /* Cut a schedule and price it. Returns whether the scratch space has made its fragments more. */
@@ -233,6 +237,13 @@ static bool cut(const pycoll_setup *setup, const pycoll_call *call, pattern want
     }
     schedule->banks = count_banks(setup, call, schedule, shape, wanted.laps);
     schedule->seconds = pycoll_cost(setup, call, schedule);
+    if (schedule->abreast > 1) { /* one abreast leaves more slots to the short phases */
+        pycoll_schedule single = *schedule;
+        single.abreast = 1;
+        single.seconds = pycoll_cost(setup, call, &single);
+        if (single.seconds < schedule->seconds)
+            *schedule = single;
+    }
     return longest < asked;
 }
 

@@ -67,8 +67,9 @@ typedef struct {
  * and leave the others idle. So they are held back. */
 typedef enum {
     PYCOLL_UNPACED,
-    PYCOLL_IN_STEP, /* all lanes start their k-th fragments together */
-    PYCOLL_IN_FILE  /* a fragment enters a phase once its lane's earlier ones have left it */
+    PYCOLL_START_TOGETHER, /* all lanes start their k-th fragments together */
+    PYCOLL_IN_STEP,        /* and also each phase of those */
+    PYCOLL_IN_FILE         /* a fragment enters a phase once its lane's earlier ones have left it */
 } pycoll_pacing;
 
 /* How a call will run. Equal on all ranks.
@@ -347,7 +348,8 @@ uint64_t pycoll_cursor_order(const pycoll_cursor *cursor);
 uint64_t pycoll_cursor_position(const pycoll_cursor *cursor);
 
 /* The step that a cursor has just given must wait until some slots have reached a position, or
- * their end. They only have earlier fragments to work on for that, so this cannot deadlock. */
+ * their end. They only have earlier fragments or phases to work on for that, so this cannot
+ * deadlock. */
 typedef struct {
     int first_slot, slots;
     uint64_t until;
