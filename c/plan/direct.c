@@ -12,7 +12,7 @@
 
 #include "plan/parts.h"
 
-enum { LEAST_PIPELINED_BYTES = 16 << 10 }; /* a round costs as much as copying half of this */
+enum { LEAST_PIPELINED_BYTES = 32 << 10 }; /* two rounds of half as much take far longer */
 
 static void send_to_row(const pycoll_phase *phase, pycoll_step *step, pycoll_range range,
                         size_t posted_at) {

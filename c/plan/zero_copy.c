@@ -18,9 +18,10 @@ enum {
     LEAST_SHARED_BYTES = 2 << 10,
     /* A system call costs as much as the copy of this much that it saves. */
     SYSTEM_CALL_BYTES = 16 << 10,
-    /* A shorter broadcast is quicker in a pipeline through the mailboxes. */
-    LEAST_BROADCAST_BYTES = 128 << 10,
-    /* The mailboxes are quicker for a shorter part, and for a longer one of an allgather. */
+    /* The mailboxes are quicker for a shorter broadcast or part, and for a longer part of an
+       allgather. A gather gains sooner, since the senders then do the root's copying. */
+    LEAST_BROADCAST_BYTES = 48 << 10,
+    LEAST_GATHERED_BYTES = 16 << 10,
     LEAST_PART_BYTES = 128 << 10,
     MOST_PART_BYTES = 1 << 20,
     /* With more readers, one copy into a mailbox serves them all, and they would queue in the
@@ -127,6 +128,8 @@ static bool applies(const pycoll_setup *setup, const pycoll_call *call, pycoll_r
         return false;
     if (call->collective == PYCOLL_BROADCAST)
         return bytes >= LEAST_BROADCAST_BYTES;
+    if (call->collective == PYCOLL_GATHER)
+        return bytes >= LEAST_GATHERED_BYTES;
     return bytes >= LEAST_PART_BYTES &&
            (bytes <= MOST_PART_BYTES || call->collective != PYCOLL_ALLGATHER);
 }
