@@ -9,11 +9,11 @@
 #include <stddef.h>
 
 /* A loop works on this much between claims. More would fill the queue of cache misses. */
-enum { PYCOLL_CLAIMED_BYTES = 1024 };
+enum { PYCOLL_CLAIMED_BYTES = 256 };
 
 /* Claim what a loop that is now at `data`, with `left` bytes to go, will come to shortly. */
 static inline void pycoll_claim_ahead(const char *data, size_t left) {
-    enum { AHEAD_BYTES = 1024, LINE_BYTES = 64 };
+    enum { AHEAD_BYTES = 1536, LINE_BYTES = 64 };
     if (left < AHEAD_BYTES + PYCOLL_CLAIMED_BYTES)
         return;
     for (size_t at = AHEAD_BYTES; at < AHEAD_BYTES + PYCOLL_CLAIMED_BYTES; at += LINE_BYTES) {
