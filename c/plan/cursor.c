@@ -45,25 +45,28 @@ uint64_t pycoll_cursor_order(const pycoll_cursor *cursor) {
     return (((uint64_t)cursor->number << STEP_BITS) + cursor->steps) | (uint64_t)within_node << 63;
 }
 
+/* Each fragment has room for two programs, of which the first finds its scales. */
+enum { FRAGMENT_POSITIONS = 2 * PYCOLL_MAX_PHASES };
+
 uint64_t pycoll_cursor_position(const pycoll_cursor *cursor) {
-    bool is_second = cursor->phases > 0 && !cursor->finds_scales;
-    return (2 * (uint64_t)cursor->number + is_second) * PYCOLL_MAX_PHASES + (uint64_t)cursor->phase;
+    int skipped = cursor->phases > 0 && !cursor->finds_scales ? PYCOLL_MAX_PHASES : 0;
+    return cursor->number * FRAGMENT_POSITIONS + (uint64_t)(skipped + cursor->phase);
 }
 
 pycoll_hold pycoll_cursor_hold(const pycoll_cursor *cursor) {
     const pycoll_schedule *schedule = cursor->plan->schedule;
     size_t abreast = (size_t)schedule->abreast;
-    if (schedule->pacing == PYCOLL_UNPACED || cursor->number < abreast)
-        return (pycoll_hold){0};
-    int first = (int)((cursor->number - abreast) % (size_t)schedule->window) * schedule->lanes;
     uint64_t here = pycoll_cursor_position(cursor);
+    int lane = (int)(cursor->lane - schedule->lane);
+    int first = (int)((cursor->number - abreast) % (size_t)schedule->window) * schedule->lanes;
+
+    if (schedule->pacing == PYCOLL_START_TOGETHER && cursor->steps == 1)
+        return (pycoll_hold){first, schedule->lanes, cursor->number * FRAGMENT_POSITIONS};
     if (schedule->pacing == PYCOLL_IN_STEP)
         return (pycoll_hold){first, schedule->lanes, here};
-    if (schedule->pacing == PYCOLL_START_TOGETHER)
-        return (pycoll_hold){first, cursor->steps == 1 ? schedule->lanes : 0,
-                             2 * (uint64_t)cursor->number * PYCOLL_MAX_PHASES};
-    return (pycoll_hold){first + (int)(cursor->lane - schedule->lane), 1,
-                         here - 2 * abreast * PYCOLL_MAX_PHASES + 1};
+    if (schedule->pacing == PYCOLL_IN_FILE && cursor->number >= abreast)
+        return (pycoll_hold){first + lane, 1, here - abreast * FRAGMENT_POSITIONS + 1};
+    return (pycoll_hold){0};
 }
 
 void pycoll_cursor_stop(pycoll_cursor *cursor) {

@@ -179,7 +179,7 @@ typedef struct {
 } pattern;
 
 /* A lane's slots are shared among its long phases, of which an allreduce has two, and all its
- * short ones. Two fragments make no pipeline, and are better left in step. */
+ * short ones. Two fragments make no pipeline, and are better left side by side. */
 static int most_abreast(const pycoll_call *call, pattern wanted) {
     size_t roles = call->collective == PYCOLL_ALLREDUCE ? 3 : 2;
     if (wanted.window == 1 || wanted.window * wanted.fragments <= 2 || wanted.chunk_bytes > 0)
@@ -193,17 +193,18 @@ static void pace(const pycoll_setup *setup, const pycoll_call *call, pattern wan
     schedule->abreast = pacing == PYCOLL_IN_FILE ? most_abreast(call, wanted) : 0;
     /* A slot that is held costs nothing only if another of its lane keeps the link busy. */
     bool has_spare = wanted.window > 1 && setup->embedding->most_local == 1;
-    bool can =
-        pacing == PYCOLL_IN_FILE ? schedule->abreast > 0 : pacing != PYCOLL_IN_STEP || has_spare;
-    schedule->pacing = can ? pacing : PYCOLL_START_TOGETHER;
+    if ((pacing == PYCOLL_IN_FILE && schedule->abreast == 0) ||
+        (pacing == PYCOLL_IN_STEP && !has_spare))
+        pacing = PYCOLL_START_TOGETHER;
+    schedule->pacing = pacing;
 }
 
 /* Cut a schedule and price it. Returns whether the scratch space has made its fragments more. */
 static bool cut(const pycoll_setup *setup, const pycoll_call *call, pattern wanted,
                 pycoll_schedule *schedule) {
     pace(setup, call, wanted, schedule);
-    /* Slots that are in step all wait for the lane with the largest share. So shares are only
-     * unequal where the slots are out of step. */
+    /* Slots that are all in one phase wait for the lane with the largest share. So shares are only
+     * unequal where the slots are spread over the phases. */
     share_lanes(setup, call,
                 (wanted.fragments > 1 || schedule->abreast) && schedule->entry->lane_weight,
                 schedule);
