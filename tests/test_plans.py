@@ -164,6 +164,42 @@ def test_swing_holds_on_long_axes(topology, dtype):
     assert methods == {"swing (bandwidth)", "swing (latency)"}
 
 
+def halving_swing(planner, call):
+    offered = planner.candidates(dataclasses.replace(call, algorithm="swing"))
+    return next(each for each in offered if method_name(each) == "swing (bandwidth)")
+
+
+@pytest.mark.parametrize("placed", [("16",), ("4x8",), ("3x4",), ("2x11",), ("4", 8)], ids=str)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("swaps", [1, 2])
+def test_swing_gives_equal_bits_if_it_ends_by_swapping(placed, dtype, swaps):
+    planner, call = Planner(Placement(*placed)), Call(1009, dtype=dtype)
+    schedule = halving_swing(planner, call)
+    schedule.swaps = swaps
+    program = extract(planner, call, schedule)
+    verify(program, in_place=True, one_hop=False)
+    assert any(step.overwrites_sends for step in program.slots[0][0])
+
+
+@pytest.mark.parametrize("placed", [("16",), ("4x4",), ("3x8",), ("11",), ("8", 16)], ids=str)
+@pytest.mark.parametrize("in_place", [False, True])
+def test_halvings_add_the_operands_of_several_rounds_at_once(placed, in_place):
+    planner, call = Planner(Placement(*placed)), Call(3_000_017)
+    program = extract(planner, call, halving_swing(planner, call))
+    verify(program, in_place=in_place, one_hop=False)
+    steps = [step for step in program.slots[0][0] if not step.within_node]
+    assert max(len(step.receives) for step in steps) >= 4
+
+
+@pytest.mark.parametrize("topology", ["4x3", "5:mesh", "2x2"])
+def test_16_bit_sums_are_not_widened_before_their_first_hop(topology):
+    planner, call = Planner(Placement(topology)), Call(1009, dtype="bfloat16", algorithm="torus")
+    schedule = next(each for each in planner.candidates(call) if method_name(each) == "torus")
+    program = extract(planner, call, schedule)
+    verify(program, in_place=True, one_hop=True)
+    assert [send.buffer for send in program.slots[0][0][0].sends] == [lib.PYCOLL_IN]
+
+
 @pytest.mark.parametrize("collective", ["allreduce", "broadcast", "alltoall"])
 def test_counts_beyond_32_bit_integers_are_cut_into_messages_that_mpi_takes(collective):
     planner = Planner(Placement("2"), chunk_bytes=2**31)
@@ -327,7 +363,10 @@ def test_blocks_go_round_in_segments(placed, collective, dtype):
         program = extract(planner, call, schedule, splits)
         verify(program, in_place=True, one_hop=True)
         steps = [step for slot in program.slots for rank in slot for step in rank]
-        assert max(t.units for s in steps if not s.within_node for t in s.sends) <= 3
+        native = call.native()
+        sent = {(t.units, t.buffer) for s in steps if not s.within_node for t in s.sends}
+        longest_bytes = max(units * lib.pycoll_unit_bytes(native, buffer) for units, buffer in sent)
+        assert longest_bytes <= 3 * lib.pycoll_unit_bytes(native, lib.PYCOLL_STAGE)
 
 
 @pytest.mark.parametrize("collective", ["allreduce", "reduce_scatter", "allgather"])

@@ -84,9 +84,10 @@ def test_plan_counts_the_bytes_of_each_kind(capsys):
         sums: report_of(capsys, "plan", "--algorithm=torus", "--sums", sums) for sums in SUMS
     }
 
+    reproducible = 1.75 - 0.5 * 4 / 15  # on 4x4, this part of the reducing is a first hop of values
     loads = [report["busiest_link_bytes"] for report in reports.values()]
     assert [report["sums"] for report in reports.values()] == list(SUMS)
-    assert [load / loads[0] for load in loads] == pytest.approx([1, 0.5, 1.75], rel=0.02)
+    assert [load / loads[0] for load in loads] == pytest.approx([1, 0.5, reproducible], rel=0.02)
 
 
 @pytest.mark.parametrize("sums", ["narrow", "reproducible"])

@@ -64,7 +64,9 @@ typedef struct {
     pycoll_cores cores;
     double leaders; /* the ranks of a node that share its links */
     bool runs[WAYS];
-    double width[WAYS]; /* of a unit on the network, over that of a unit while reducing */
+    double unit_bytes[WAYS], segment_bytes; /* on the network */
+    double
+        saved_by_values; /* of a message, if it has the rank's own values and no partial results */
     int terms;
     demand term[PYCOLL_MAX_COST_TERMS][WAYS];
     demand whole;
@@ -95,7 +97,7 @@ static double flight_s(const pycoll_machine *machine, double hops, double bytes)
 /* The work of one round. An addition reads two operands and writes one, and the network reads each
  * message from one memory and writes it to another. */
 static pycoll_work work_of_round(const account *books, const pycoll_cost_term *term, int way) {
-    double bytes = books->width[way] * term->bytes, added = way == COMBINE ? term->adds * bytes : 0;
+    double bytes = term->bytes, added = way == COMBINE ? term->adds * bytes : 0;
     double paid = term->served > 0 ? term->served : term->sends;
     pycoll_work work = pycoll_task_work(&books->cores, 2 * added, 3 * added);
     work.fixed_s += paid * message_core_s(&books->setup->machine, bytes);
@@ -108,7 +110,7 @@ static pycoll_work work_of_round(const account *books, const pycoll_cost_term *t
 static double enter_term(account *books, const pycoll_cost_term *term, int at, int way,
                          double twins, double fragments, double *chain_s) {
     const pycoll_machine *machine = &books->setup->machine;
-    double bytes = books->width[way] * term->bytes, message_s = message_core_s(machine, bytes);
+    double bytes = term->bytes, message_s = message_core_s(machine, bytes);
     double wire_s = books->leaders * bytes / machine->link_bytes_per_s;
     double transit_s = flight_s(machine, term->hops, bytes) + term->sharing * wire_s;
     /* A step's later sends hide the flight of its first message. */
@@ -146,29 +148,39 @@ typedef struct {
     double later_steps; /* of one fragment, after its first term and one way */
 } chain;
 
-/* Enter `fragments` fragments of `bytes` on a lane and its twin. */
-static void enter_fragments(account *books, int lane, double twins, double fragments, double bytes,
+/* The terms of a fragment of `units`, one way. */
+static void list_terms(const account *books, int lane, double twins, double units, int way,
+                       pycoll_costing *costing) {
+    const pycoll_schedule *schedule = books->schedule;
+    double unit_bytes = books->unit_bytes[way];
+    *costing = (pycoll_costing){.setup = books->setup,
+                                .call = books->call,
+                                .schedule = schedule,
+                                .grid = pycoll_grid_of(books->setup, schedule),
+                                .lane = lane,
+                                .first_axis = schedule->lane[lane].first_axis,
+                                .opposed = twins > 1,
+                                .bytes = units * unit_bytes,
+                                .chunk_bytes = (double)schedule->chunk * unit_bytes,
+                                .segment_bytes = books->segment_bytes};
+    schedule->entry->cost_terms(costing);
+    if (way == COMBINE && costing->count > 0)
+        costing->terms->bytes *= 1 - costing->terms->untouched * books->saved_by_values;
+}
+
+/* Enter `fragments` fragments of `units` on a lane and its twin. */
+static void enter_fragments(account *books, int lane, double twins, double fragments, double units,
                             chain *slot) {
     const pycoll_schedule *schedule = books->schedule;
-    const pycoll_grid *grid = pycoll_grid_of(books->setup, schedule);
-    double unit_bytes = (double)pycoll_wire_unit_bytes(books->setup, books->call, schedule);
-    double segment = schedule->segment ? (double)schedule->segment : INFINITY;
-    pycoll_costing costing = {.setup = books->setup,
-                              .call = books->call,
-                              .schedule = schedule,
-                              .grid = grid,
-                              .lane = lane,
-                              .first_axis = schedule->lane[lane].first_axis,
-                              .opposed = twins > 1,
-                              .bytes = bytes,
-                              .chunk_bytes = (double)schedule->chunk * unit_bytes,
-                              .segment_bytes = segment * unit_bytes};
-    schedule->entry->cost_terms(&costing);
-    books->terms = costing.count;
+    bool ways_differ = books->unit_bytes[COMBINE] != books->unit_bytes[DISTRIBUTE];
+    pycoll_costing costing[WAYS];
+    for (int way = COMBINE; way <= ways_differ; way++)
+        list_terms(books, lane, twins, units, way, &costing[way]);
+    books->terms = costing->count;
     slot->later_steps = 0;
 
     for (int at = 0; at < books->terms; at++) {
-        const pycoll_cost_term *term = &costing.terms[at];
+        const pycoll_cost_term *term = &costing->terms[at];
         double link_s[WAYS] = {0};
         slot->term_steps[at] += fragments * term->rounds / schedule->window;
         slot->later_steps += at > 0 ? term->rounds : 0;
@@ -176,6 +188,7 @@ static void enter_fragments(account *books, int lane, double twins, double fragm
             if (!books->runs[way] ||
                 (way == DISTRIBUTE && books->runs[COMBINE] && !term->distributes))
                 continue;
+            term = &costing[ways_differ ? way : COMBINE].terms[at];
             link_s[way] =
                 enter_term(books, term, at, way, twins, fragments, &slot->term_s[at][way]);
             slot->steps += fragments * term->rounds / schedule->window;
@@ -202,9 +215,8 @@ static double enter_lane(account *books, int lane, double twins) {
     double fragments = window * each;
     if (units == 0)
         return 0;
-    double bytes = units / fragments / books->leaders *
-                   pycoll_parts_in_unit(books->setup, books->call) *
-                   (double)pycoll_wire_unit_bytes(books->setup, books->call, schedule);
+    double share =
+        units / fragments / books->leaders * pycoll_parts_in_unit(books->setup, books->call);
     double split = each > 1 ? window - 1 : 0; /* to start out of step, and end so */
     double chain_s = 0;
     chain slot = {0};
@@ -212,8 +224,8 @@ static double enter_lane(account *books, int lane, double twins) {
     /* The pieces of the split fragments come in all sizes; three stand for them. */
     int sizes = (int)fmin(split, 3);
     for (int size = 1; size <= sizes; size++)
-        enter_fragments(books, lane, twins, 2 * split / sizes, bytes * size / (sizes + 1), &slot);
-    enter_fragments(books, lane, twins, fragments - split, bytes, &slot);
+        enter_fragments(books, lane, twins, 2 * split / sizes, share * size / (sizes + 1), &slot);
+    enter_fragments(books, lane, twins, fragments - split, share, &slot);
     for (int at = 0; at < books->terms; at++) {
         for (int way = COMBINE; way < WAYS; way++) {
             books->term[at][way].chain_s = fmax(books->term[at][way].chain_s, slot.term_s[at][way]);
@@ -327,7 +339,8 @@ static bool has_unequal_shares(const pycoll_schedule *schedule) {
 }
 
 static double pipeline_s(const pycoll_setup *setup, const pycoll_call *call,
-                         const pycoll_schedule *schedule, int threads, bool both_ways) {
+                         const pycoll_schedule *schedule, double segment_bytes, int threads,
+                         bool both_ways) {
     bool reduces = both_ways || pycoll_call_reduces(call);
     double wire_bytes = (double)pycoll_wire_unit_bytes(setup, call, schedule);
     /* An allreduce distributes values, unless its partial results are the narrower. */
@@ -341,7 +354,10 @@ static double pipeline_s(const pycoll_setup *setup, const pycoll_call *call,
                      .leaders = pycoll_leaders(setup, schedule),
                      .fewest_later_steps = INFINITY,
                      .runs = {reduces, both_ways || !reduces},
-                     .width = {1, result_bytes / wire_bytes}};
+                     .unit_bytes = {wire_bytes, result_bytes},
+                     .segment_bytes = segment_bytes,
+                     .saved_by_values =
+                         setup->embedding->most_local == 1 ? 1 - result_bytes / wire_bytes : 0};
     const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
     int twins = grid && schedule->lanes > grid->axes ? 2 : 1;
     double fragments = 1;
@@ -365,6 +381,12 @@ static double pipeline_s(const pycoll_setup *setup, const pycoll_call *call,
     return waking_s + fmax(overlapped_s(&books, local), between_s + local_s / fragments);
 }
 
+static double segment_bytes(const pycoll_setup *setup, const pycoll_call *call,
+                            const pycoll_schedule *schedule) {
+    size_t bytes = schedule->segment * pycoll_wire_unit_bytes(setup, call, schedule);
+    return bytes > 0 ? (double)bytes : INFINITY;
+}
+
 /* Scales are short integers that go both ways along the call's own schedule. */
 static double scales_s(const pycoll_setup *setup, const pycoll_call *call,
                        const pycoll_schedule *schedule, int threads) {
@@ -376,7 +398,8 @@ static double scales_s(const pycoll_setup *setup, const pycoll_call *call,
                                                                                     : PYCOLL_UINT8;
     scales.op = PYCOLL_MAX;
     scales.sums = PYCOLL_ACCURATE;
-    return pipeline_s(setup, &scales, schedule, threads, true);
+    return pipeline_s(setup, &scales, schedule, segment_bytes(setup, call, schedule), threads,
+                      true);
 }
 
 /* Over uTofu, each call registers its two buffers on every interface, or copies them if that is
@@ -398,7 +421,8 @@ static double cost(const pycoll_setup *setup, const pycoll_call *call,
     bool both_ways = call->collective == PYCOLL_ALLREDUCE ||
                      (pycoll_has_parts(call) && pycoll_is_staged(setup, call, schedule) &&
                       !pycoll_ends_at_owners(setup, schedule));
-    return pipeline_s(setup, call, schedule, threads, both_ways) +
+    return pipeline_s(setup, call, schedule, segment_bytes(setup, call, schedule), threads,
+                      both_ways) +
            scales_s(setup, call, schedule, threads) + registration_s(setup, call, schedule);
 }
 

@@ -18,9 +18,10 @@ typedef struct {
     double steps;     /* from the first rank's start to the last rank's end */
     double rounds;    /* of those, the ones in which one rank has work */
     double sends;     /* per round, and as many receives */
-    double served;  /* if not 0, the messages that the busiest core pays for, in place of `sends` */
-    double adds;    /* messages added per round */
-    double sharing; /* messages on the busiest link per round, the opposite lane's included */
+    double served; /* if not 0, the messages that the busiest core pays for, in place of `sends` */
+    double adds;   /* messages added per round */
+    double untouched; /* in a first term, the part of the steps that send only own operands */
+    double sharing;   /* messages on the busiest link per round, the opposite lane's included */
     double both_ways; /* the load of reducing and distributing together, over that of one of them */
 } pycoll_cost_term;
 

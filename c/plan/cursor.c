@@ -8,6 +8,8 @@
  * fragment. */
 enum { STEP_BITS = 24 };
 
+enum { ENDING_PHASES = 3 }; /* where a range is doubled, they move 7/8 of it */
+
 size_t pycoll_most_fragments_in_slot(const pycoll_schedule *schedule) {
     size_t most = 0;
     for (int lane = 0; lane < schedule->lanes; lane++)
@@ -50,7 +52,15 @@ enum { FRAGMENT_POSITIONS = 2 * PYCOLL_MAX_PHASES };
 
 uint64_t pycoll_cursor_position(const pycoll_cursor *cursor) {
     int skipped = cursor->phases > 0 && !cursor->finds_scales ? PYCOLL_MAX_PHASES : 0;
+    /* A rank whose range runs out has fewer phases in the middle, so these count from the end. */
+    if (cursor->plan->schedule->pacing == PYCOLL_END_TOGETHER && cursor->phases > 0)
+        skipped += PYCOLL_MAX_PHASES - 1 - cursor->phases;
     return cursor->number * FRAGMENT_POSITIONS + (uint64_t)(skipped + cursor->phase);
+}
+
+static bool is_ending(const pycoll_cursor *cursor) {
+    return cursor->phases - cursor->phase <= ENDING_PHASES &&
+           cursor->program[cursor->phase].action == PYCOLL_COPY;
 }
 
 pycoll_hold pycoll_cursor_hold(const pycoll_cursor *cursor) {
@@ -62,7 +72,8 @@ pycoll_hold pycoll_cursor_hold(const pycoll_cursor *cursor) {
 
     if (schedule->pacing == PYCOLL_START_TOGETHER && cursor->steps == 1)
         return (pycoll_hold){first, schedule->lanes, cursor->number * FRAGMENT_POSITIONS};
-    if (schedule->pacing == PYCOLL_IN_STEP)
+    if (schedule->pacing == PYCOLL_IN_STEP ||
+        (schedule->pacing == PYCOLL_END_TOGETHER && is_ending(cursor)))
         return (pycoll_hold){first, schedule->lanes, here};
     if (schedule->pacing == PYCOLL_IN_FILE && cursor->number >= abreast)
         return (pycoll_hold){first + lane, 1, here - abreast * FRAGMENT_POSITIONS + 1};
@@ -125,7 +136,7 @@ static bool next_program(pycoll_cursor *cursor) {
 bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step) {
     while (cursor->phase < cursor->phases || next_program(cursor)) {
         pycoll_phase *phase = &cursor->program[cursor->phase];
-        if (cursor->index * pycoll_merged_steps(phase) >= phase->steps * phase->passes) {
+        if (cursor->index >= pycoll_steps_of(phase) * phase->passes) {
             cursor->phase++;
             cursor->index = 0;
             continue;

@@ -196,6 +196,8 @@ static void pace(const pycoll_setup *setup, const pycoll_call *call, pattern wan
     if ((pacing == PYCOLL_IN_FILE && schedule->abreast == 0) ||
         (pacing == PYCOLL_IN_STEP && !has_spare))
         pacing = PYCOLL_START_TOGETHER;
+    if (pacing == PYCOLL_END_TOGETHER && wanted.window > 1) /* other slots fill the gaps */
+        pacing = PYCOLL_UNPACED;
     schedule->pacing = pacing;
 }
 

@@ -25,10 +25,21 @@ static void send_to_row(const pycoll_phase *phase, pycoll_step *step, pycoll_ran
     }
 }
 
+/* An owner that distributes posts one piece, not one for each owner, so it can be longer. */
+static size_t merged_pieces(const pycoll_phase *phase) {
+    bool only_copies = phase->action == PYCOLL_COPY && phase->access == PYCOLL_AS_WIRED &&
+                       phase->addressing == PYCOLL_CONTIGUOUS;
+    return phase->count_steps && only_copies ? (size_t)phase->as.direct.owners : 1;
+}
+
+static size_t count_merged_steps(const pycoll_phase *phase) {
+    return pycoll_ceil_div(phase->steps, merged_pieces(phase));
+}
+
 static void distribute_from_owners(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     const pycoll_row *row = &phase->row;
     int owners = phase->as.direct.owners;
-    size_t merged = pycoll_merged_steps(phase), size = merged * phase->as.direct.piece;
+    size_t merged = merged_pieces(phase), size = merged * phase->as.direct.piece;
 
     for (int turn = 0; turn < owners; turn++) {
         /* Each rank starts with another owner, so that no one link is everyone's first. */
@@ -74,9 +85,9 @@ void pycoll_build_direct(pycoll_builder *builder, pycoll_row row, int owners, in
     phase->as.direct.first_owner = first_owner;
     phase->as.direct.piece = piece;
     phase->steps = pycoll_ceil_div(largest, piece);
-    /* An owner that distributes posts one piece, not one for each owner, so it can be longer. */
+    phase->lap_steps = 1;
     if (row.within_node && builder->plan->setup->embedding->nodes > 1)
-        phase->merged = (size_t)owners;
+        phase->count_steps = count_merged_steps;
     phase->inbox =
         (size_t)(row.length - (row.position < row.length)) * pycoll_min(piece, phase->kept.count);
     phase->transit_origin = phase->kept.count;
@@ -123,6 +134,7 @@ void pycoll_build_all_at_once(pycoll_builder *builder, pycoll_row row) {
     pycoll_phase *phase = pycoll_add_phase(builder, swap_with_row, builder->range);
     phase->row = row;
     phase->symmetric = true;
+    phase->lap_steps = 1;
     phase->inbox = (size_t)(row.length - 1) * phase->range.count;
 }
 

@@ -8,6 +8,7 @@ core_sources += files(
     'direct.c',
     'forest.c',
     'forest_parts.c',
+    'halving.c',
     'limits.c',
     'machine.c',
     'mpi.c',

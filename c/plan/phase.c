@@ -7,7 +7,9 @@ pycoll_phase *pycoll_add_phase(pycoll_builder *builder,
     phase->distribute = distribute;
     phase->summarise = NULL;
     phase->plan = builder->plan;
-    phase->steps = phase->merged = 1;
+    phase->steps = 1;
+    phase->count_steps = NULL;
+    phase->lap_steps = 0;
     phase->range = builder->range;
     phase->kept = kept;
     phase->inbox = 0;

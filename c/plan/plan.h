@@ -69,6 +69,7 @@ typedef enum {
     PYCOLL_UNPACED,
     PYCOLL_START_TOGETHER, /* all lanes start their k-th fragments together */
     PYCOLL_IN_STEP,        /* and also each phase of those */
+    PYCOLL_END_TOGETHER,   /* only the last few phases, which have the longest messages */
     PYCOLL_IN_FILE         /* a fragment enters a phase once its lane's earlier ones have left it */
 } pycoll_pacing;
 
@@ -83,6 +84,7 @@ typedef struct {
     bool flat;                        /* swing only: take the nodes as one row, not axis by axis */
     bool unstaged; /* allgather only: each piece of a part is a message, from output to output */
     int radix;     /* bruck only: a round sends one message less than this */
+    int swaps;     /* swing only: the last rounds, which swap their range and do not halve it */
     int lanes;
     pycoll_lane lane[PYCOLL_MAX_LANES];
     int window; /* slots per lane */
@@ -260,7 +262,11 @@ struct pycoll_phase {
     const pycoll_plan *plan;
     pycoll_cursor *cursor;
     size_t steps;
-    size_t merged; /* the steps that make one if the phase only copies, from buffer to buffer */
+    /* Optional: how many of those it takes the way that it has been wired, if that may be fewer. */
+    size_t (*count_steps)(const pycoll_phase *phase);
+    /* If not 0, the steps of a reduction come in laps of this many, and the first of each sends
+     * only operands that nothing has been added to. */
+    size_t lap_steps;
     pycoll_range range;
     pycoll_range positions; /* of the uneven parts that make up `range`; else empty */
     pycoll_range kept;      /* what this rank has before distributing, or after reducing */
@@ -287,6 +293,9 @@ struct pycoll_phase {
         struct {
             int peer;
             pycoll_range taken;
+            bool waits; /* its operand does, in the stage, to be added with later ones */
+            size_t waits_at;
+            int earlier; /* the phases just before it whose operands wait */
         } pair;
         struct {
             int owners, first_owner;

@@ -19,10 +19,23 @@
 
 enum { PLACES_ON_CYCLE = 2, PLACES_ON_LINE = 5 }; /* for segments, in a compact stage */
 
+/* A segment's length is in bytes, so results and scales take fewer laps than wider partial sums. */
+static size_t count_laps(const pycoll_phase *phase) {
+    const pycoll_plan *plan = phase->plan;
+    if (phase->as.ring.laps == 1)
+        return 1;
+    return pycoll_ceil_div(phase->as.ring.laps * pycoll_unit_bytes(&plan->call, phase->from),
+                           pycoll_wire_unit_bytes(plan->setup, &plan->call, plan->schedule));
+}
+
+static size_t count_steps(const pycoll_phase *phase) {
+    return count_laps(phase) * phase->lap_steps;
+}
+
 /* The segment of the block at `position` that step `index` moves. */
 static pycoll_range segment_of(const pycoll_phase *phase, int position, size_t index) {
     pycoll_range block = pycoll_block(phase, phase->row.length, position);
-    size_t laps = phase->as.ring.laps, lap = index / ((size_t)phase->row.length - 1);
+    size_t laps = count_laps(phase), lap = index / phase->lap_steps;
     return laps == 1 ? block : pycoll_piece(block, pycoll_ceil_div(block.count, laps), lap);
 }
 
@@ -116,7 +129,9 @@ static void build_ring(pycoll_builder *builder, pycoll_row row, bool closed) {
     size_t segment = limit ? pycoll_min(block, limit) : block;
     phase->as.ring.segment = segment;
     phase->as.ring.laps = pycoll_ceil_div(block, segment);
-    phase->steps = phase->as.ring.laps * ((size_t)row.length - 1);
+    phase->lap_steps = (size_t)row.length - 1;
+    phase->steps = phase->as.ring.laps * phase->lap_steps;
+    phase->count_steps = count_steps;
     phase->inbox = sides * segment;
     /* The first place is the node's own block. A cycle of one lap is done with it after one step.
      */
@@ -169,6 +184,7 @@ static pycoll_cost_term *add_ring(pycoll_costing *costing, int axis, double byte
     double length = costing->grid->axis[axis].length;
     double block = bytes / length, laps = fmax(1, ceil(block / costing->segment_bytes - 1e-9));
     pycoll_cost_term *term = pycoll_add_term(costing, axis, laps * (length - 1), block / laps);
+    term->untouched = 1 / (length - 1);
     if (!costing->grid->axis[axis].closed) {
         /* A link that is the busiest while reducing is the idlest while distributing. */
         term->both_ways = length / (length - 1);

@@ -7,40 +7,39 @@
  *
  * The bandwidth form halves its range at each step and then doubles it again: 2 log2(p) latencies,
  * 2n(p - 1)/p bytes sent and n(p - 1)/p added. The latency form swaps the whole range: log2(p)
- * latencies, and n log2(p) bytes sent and added. A message of h hops shares its links h ways. */
+ * latencies, and n log2(p) bytes sent and added. The first may end like the second, once its range
+ * is short. A message of h hops shares its links h ways. */
 #include "plan/swing.h"
 
+#include "plan/cursor.h"
+#include "plan/cut.h"
 #include "plan/direct.h"
+#include "plan/halving.h"
 
 #include <math.h>
 
-enum { LONGEST_DIRECT_AXIS = 8 };
+enum {
+    LONGEST_DIRECT_AXIS = 8,
+    MOST_SWAPS = 2 /* after halving; more would bracket a sum differently on each rank */
+};
+
+static bool is_power_of_two(int length) {
+    return (length & (length - 1)) == 0;
+}
 
 /* On a short axis that is no power of two, swing takes one step to all the others instead. */
 static bool is_direct(int length) {
-    return (length & (length - 1)) != 0 && length <= LONGEST_DIRECT_AXIS;
+    return !is_power_of_two(length) && length <= LONGEST_DIRECT_AXIS;
+}
+
+static int rounds_on(int length) {
+    return is_direct(length) ? 1 : ilogb(length);
 }
 
 /* Past four nodes, swinging brackets a sum differently on each rank. */
 static bool brackets_alike(const pycoll_call *call, int length) {
     return length <= 4 || !pycoll_call_reduces(call) ||
            pycoll_op_is_associative(call->dtype, call->op);
-}
-
-static void distribute_to_partner(const pycoll_phase *phase, size_t index, pycoll_step *step) {
-    (void)index;
-    pycoll_step_copy(phase, step, phase->kept, 0);
-    pycoll_step_send(phase, step, phase->as.pair.peer, phase->kept, 0);
-    pycoll_step_receive(phase, step, phase->as.pair.peer, phase->as.pair.taken, 0, false);
-}
-
-static pycoll_phase *build_pair(pycoll_builder *builder, int peer, pycoll_range kept,
-                                pycoll_range taken) {
-    pycoll_phase *phase = pycoll_add_phase(builder, distribute_to_partner, kept);
-    phase->as.pair.peer = peer;
-    phase->as.pair.taken = taken;
-    phase->inbox = kept.count;
-    return phase;
 }
 
 /* An axis cut down to a power of two: each of the first `spare` pairs of nodes acts as one. */
@@ -70,8 +69,8 @@ static swing_axis build_shortening(pycoll_builder *builder, pycoll_row row) {
     }
     pycoll_range all = builder->range, nothing = {all.begin, 0};
     bool stays = row.position % 2 == 0;
-    build_pair(builder, pycoll_rank_at(builder->plan, &row, row.position ^ 1),
-               stays ? all : nothing, stays ? nothing : all);
+    pycoll_build_pair(builder, pycoll_rank_at(builder->plan, &row, row.position ^ 1),
+                      stays ? all : nothing, stays ? nothing : all);
     axis.position = row.position / 2;
     return axis;
 }
@@ -99,9 +98,13 @@ static int kept_half(unsigned position, int round, int rounds) {
     return (int)(even >> (round + 1) & 1);
 }
 
-static void build_round(pycoll_builder *builder, const swing_axis *axis, int round) {
+/* Whether a round halves its range, if it is the first of `left`. */
+static bool round_halves(const pycoll_schedule *schedule, int left) {
+    return schedule->method != PYCOLL_BY_SWING_LATENCY && left > schedule->swaps;
+}
+
+static void build_round(pycoll_builder *builder, const swing_axis *axis, int round, bool halves) {
     const pycoll_plan *plan = builder->plan;
-    bool halves = plan->schedule->method == PYCOLL_BY_SWING_BANDWIDTH;
     pycoll_range range = builder->range;
 
     if (axis->direct) {
@@ -116,22 +119,21 @@ static void build_round(pycoll_builder *builder, const swing_axis *axis, int rou
     unsigned here = (unsigned)axis->position * mirror;
     /* Where one owner finishes each element the brackets do no harm; otherwise a butterfly keeps
      * the bits equal. */
-    bool swings = halves || brackets_alike(&plan->call, axis->length);
+    bool swings = plan->schedule->method != PYCOLL_BY_SWING_LATENCY ||
+                  brackets_alike(&plan->call, axis->length);
     unsigned partner = swings ? swing_partner(here, round) : here ^ 1U << round;
     int peer = peer_at(builder, axis, (int)(partner * mirror & mask));
 
-    if (halves) {
-        int half = kept_half(here, round, axis->rounds);
-        build_pair(builder, peer, pycoll_part(range, 2, half), pycoll_part(range, 2, 1 - half));
-    } else {
-        build_pair(builder, peer, range, range)->symmetric = true;
-    }
+    if (halves)
+        pycoll_build_halving(builder, peer, kept_half(here, round, axis->rounds));
+    else
+        pycoll_build_pair(builder, peer, range, range)->symmetric = true;
 }
 
 static void build_swing(pycoll_builder *builder) {
     const pycoll_grid *grid = pycoll_grid_of(builder->plan->setup, builder->plan->schedule);
     swing_axis axes[PYCOLL_MAX_AXES];
-    int count = grid ? grid->axes : 1, rounds = 0;
+    int count = grid ? grid->axes : 1, rounds = 0, left = 0, spare = 0;
 
     for (int turn = 0; turn < count; turn++) {
         int axis = (builder->cursor->lane->first_axis + turn) % count;
@@ -139,12 +141,17 @@ static void build_swing(pycoll_builder *builder) {
                                                     : pycoll_flat_row(builder->plan));
         if (axes[turn].rounds > rounds)
             rounds = axes[turn].rounds;
+        left += axes[turn].rounds;
+        spare += axes[turn].spare;
     }
     /* All axes take their short distances first, while the messages are still large. */
     for (int round = 0; round < rounds; round++)
         for (int turn = 0; turn < count; turn++)
             if (round < axes[turn].rounds && builder->range.count > 0)
-                build_round(builder, &axes[turn], round);
+                build_round(builder, &axes[turn], round,
+                            round_halves(builder->plan->schedule, left--));
+    if (spare > 0) /* this rank's first partner may have added something already */
+        builder->cursor->program->lap_steps = 0;
 }
 
 /* A term whose messages go `hops` along its axis and put `sharing` on a link; or, in rank order,
@@ -161,11 +168,12 @@ static void reach(const pycoll_costing *costing, pycoll_cost_term *term, double 
     }
 }
 
-static void add_round_term(pycoll_costing *costing, int axis, pycoll_axis row, int round) {
-    bool halves = costing->schedule->method != PYCOLL_BY_SWING_LATENCY;
+static void add_round_term(pycoll_costing *costing, int axis, pycoll_axis row, int round,
+                           bool halves) {
     double length = row.length, twins = costing->opposed ? 2 : 1;
     pycoll_cost_term *term = pycoll_add_term(costing, axis, 1, costing->bytes);
     term->distributes = halves;
+    term->untouched = 1;
 
     if (is_direct(row.length)) {
         term->bytes /= halves ? length : 1;
@@ -174,7 +182,8 @@ static void add_round_term(pycoll_costing *costing, int axis, pycoll_axis row, i
         reach(costing, term, row.closed ? floor(length / 2) : length - 1, twins * crossing);
     } else {
         term->bytes /= halves ? 2 : 1;
-        bool swings = halves || brackets_alike(costing->call, row.length);
+        bool swings = costing->schedule->method != PYCOLL_BY_SWING_LATENCY ||
+                      brackets_alike(costing->call, row.length);
         double apart = swings ? fabs(1 - pow(-2, round + 1)) / 3 : ldexp(1, round);
         apart *= length / ldexp(1, ilogb(length)); /* a shortened axis has gaps */
         if (row.closed)
@@ -189,7 +198,7 @@ static void add_round_term(pycoll_costing *costing, int axis, pycoll_axis row, i
 }
 
 void pycoll_swing_cost_terms(pycoll_costing *costing) {
-    int axes = costing->grid ? costing->grid->axes : 1, most_rounds = 0;
+    int axes = costing->grid ? costing->grid->axes : 1, most_rounds = 0, left = 0;
     int axis[PYCOLL_MAX_AXES], rounds[PYCOLL_MAX_AXES];
     pycoll_axis row[PYCOLL_MAX_AXES];
 
@@ -198,16 +207,23 @@ void pycoll_swing_cost_terms(pycoll_costing *costing) {
         row[turn] = costing->grid ? costing->grid->axis[axis[turn]]
                                   : (pycoll_axis){costing->setup->embedding->nodes, true};
         int length = row[turn].length;
-        rounds[turn] = is_direct(length) ? 1 : ilogb(length);
+        rounds[turn] = rounds_on(length);
         most_rounds = rounds[turn] > most_rounds ? rounds[turn] : most_rounds;
+        left += rounds[turn];
         if (!is_direct(length) && length > 1 << rounds[turn])
             pycoll_add_term(costing, axis[turn], 1, costing->bytes)->sharing =
                 costing->opposed ? 2 : 1;
     }
-    for (int round = 0; round < most_rounds; round++)
-        for (int turn = 0; turn < axes; turn++)
-            if (round < rounds[turn])
-                add_round_term(costing, axis[turn], row[turn], round);
+    for (int round = 0, earlier = 0; round < most_rounds; round++) {
+        for (int turn = 0; turn < axes; turn++) {
+            if (round >= rounds[turn])
+                continue;
+            bool halves = round_halves(costing->schedule, left--);
+            add_round_term(costing, axis[turn], row[turn], round, halves);
+            earlier =
+                halves && !is_direct(row[turn].length) ? pycoll_cost_halving(costing, earlier) : 0;
+        }
+    }
 }
 
 static bool stays_one_hop(const pycoll_embedding *embedding) {
@@ -231,20 +247,66 @@ static pycoll_fitness applies(const pycoll_setup *setup, const pycoll_call *call
 }
 
 /* Partners that round only each other's operands would end with different bits. */
+static bool may_swap(const pycoll_call *call) {
+    return call->sums != PYCOLL_NARROW;
+}
+
 static pycoll_fitness latency_applies(const pycoll_setup *setup, const pycoll_call *call,
                                       bool flat) {
-    return call->sums == PYCOLL_NARROW ? PYCOLL_UNFIT : applies(setup, call, flat);
+    return may_swap(call) ? applies(setup, call, flat) : PYCOLL_UNFIT;
 }
 
 static const pycoll_grid *grid(const pycoll_setup *setup, const pycoll_schedule *schedule) {
     return schedule->flat ? NULL : &setup->embedding->torus;
 }
 
-static pycoll_fragment_shape shape(const pycoll_setup *setup, const pycoll_schedule *schedule) {
-    (void)setup;
-    return schedule->method == PYCOLL_BY_SWING_BANDWIDTH
-               ? (pycoll_fragment_shape){.messages = 2, .operands = 2}
-               : (pycoll_fragment_shape){.messages = 1, .operands = LONGEST_DIRECT_AXIS};
+static pycoll_fragment_shape latency_shape(const pycoll_setup *setup,
+                                           const pycoll_schedule *schedule) {
+    (void)setup, (void)schedule;
+    return (pycoll_fragment_shape){.messages = 1, .operands = LONGEST_DIRECT_AXIS};
+}
+
+/* The operands that wait come to a whole fragment. Where a length is no power of two, so may the
+ * inbox; and more, if a direct round swaps. */
+static pycoll_fragment_shape bandwidth_shape(const pycoll_setup *setup,
+                                             const pycoll_schedule *schedule) {
+    size_t operands = schedule->swaps > 0 ? 2 + LONGEST_DIRECT_AXIS : 4;
+    return (pycoll_fragment_shape){
+        .messages = 2, .operands = is_power_of_two(setup->embedding->nodes) ? 2 : operands};
+}
+
+/* The lanes' additions take turns, so the lanes come out of them one after another. The first would
+ * then take the links with long messages, while the last still has short ones to send. */
+static pycoll_pacing pacing(const pycoll_setup *setup, const pycoll_call *call) {
+    const pycoll_embedding *embedding = setup->embedding;
+    bool is_regular = embedding->most_local == 1 && call->collective == PYCOLL_ALLREDUCE;
+    for (int axis = 0; axis < embedding->torus.axes; axis++) {
+        int length = embedding->torus.axis[axis].length;
+        is_regular &= is_power_of_two(length) || is_direct(length);
+    }
+    return is_regular ? PYCOLL_END_TOGETHER : PYCOLL_UNPACED;
+}
+
+static int count_rounds(const pycoll_setup *setup, const pycoll_schedule *schedule) {
+    const pycoll_grid *axes = grid(setup, schedule);
+    int rounds = axes ? 0 : rounds_on(setup->embedding->nodes);
+    for (int axis = 0; axes && axis < axes->axes; axis++)
+        rounds += rounds_on(axes->axis[axis].length);
+    return rounds;
+}
+
+/* Each round that swaps saves a step, which only shows in a call of one fragment a slot. */
+static void cut_with_swaps(const pycoll_setup *setup, const pycoll_call *call,
+                           pycoll_schedule *best) {
+    int most = (int)fmin(MOST_SWAPS, count_rounds(setup, best) - 1);
+    pycoll_cut_pipeline(setup, call, best);
+    if (!may_swap(call) || pycoll_most_fragments_in_slot(best) > 1)
+        return;
+    for (pycoll_schedule trial = *best; trial.swaps++ < most; *best = trial) {
+        pycoll_cut_pipeline(setup, call, &trial);
+        if (trial.seconds >= best->seconds)
+            break;
+    }
 }
 
 const pycoll_method_entry pycoll_by_swing_bandwidth = {
@@ -253,7 +315,9 @@ const pycoll_method_entry pycoll_by_swing_bandwidth = {
     .has_flat_form = true,
     .reduce = build_swing,
     .grid = grid,
-    .shape = shape,
+    .pacing = pacing,
+    .shape = bandwidth_shape,
+    .cut = cut_with_swaps,
     .cost_terms = pycoll_swing_cost_terms,
     .changes_links = true,
 };
@@ -264,6 +328,6 @@ const pycoll_method_entry pycoll_by_swing_latency = {
     .has_flat_form = true,
     .reduce = build_swing,
     .grid = grid,
-    .shape = shape,
+    .shape = latency_shape,
     .cost_terms = pycoll_swing_cost_terms,
 };

@@ -2,6 +2,7 @@
 
 #include "plan/cursor.h"
 #include "plan/sums.h"
+#include "plan/verbs.h"
 
 #include <stdlib.h>
 
@@ -13,7 +14,8 @@ typedef struct {
     bool within_node, overflowed;
 } tally;
 
-static void count_sends(tally *total, size_t repeats) {
+/* `weight` is for each unit, and may have wrapped round: it is only ever added. */
+static void count_sends(tally *total, size_t weight) {
     const pycoll_step *step = &total->step;
     for (const pycoll_transfer *send = step->send; send < step->send + step->sends; send++) {
         int at = 0;
@@ -25,8 +27,15 @@ static void count_sends(tally *total, size_t repeats) {
         }
         if (at == total->count)
             total->flows[total->count++] = (pycoll_flow){total->plan->rank, send->peer, 0};
-        total->flows[at].bytes +=
-            repeats * send->count * pycoll_unit_bytes(&total->plan->call, send->buffer);
+        total->flows[at].bytes += weight * send->count;
+    }
+}
+
+static void count_steps(tally *total, const pycoll_phase *phase, size_t stride, size_t weight) {
+    for (size_t index = stride - 1; index < pycoll_steps_of(phase); index += stride) {
+        total->step.sends = total->step.receives = 0;
+        phase->distribute(phase, index, &total->step);
+        count_sends(total, weight);
     }
 }
 
@@ -35,15 +44,19 @@ static void count_program(tally *total, pycoll_cursor *cursor, size_t repeats) {
         pycoll_phase *phase = &cursor->program[at];
         if (phase->row.within_node && !total->within_node)
             continue;
-        phase->access = PYCOLL_AS_WIRED; /* the same bytes go to the same peers */
-        for (size_t index = 0; index < (phase->summarise ? 1 : phase->steps); index++) {
+        size_t unit_bytes = pycoll_unit_bytes(&total->plan->call, phase->from);
+        size_t value_bytes = pycoll_unit_bytes(&total->plan->call, PYCOLL_IN);
+        bool starts_with_values = pycoll_starts_with_values(phase);
+        phase->access = PYCOLL_AS_WIRED; /* the same units go to the same peers */
+        if (phase->summarise) {
             total->step.sends = total->step.receives = 0;
-            if (phase->summarise)
-                phase->summarise(phase, &total->step);
-            else
-                phase->distribute(phase, index, &total->step);
-            count_sends(total, repeats);
+            phase->summarise(phase, &total->step);
+            count_sends(total, repeats * unit_bytes);
+        } else {
+            count_steps(total, phase, 1, repeats * unit_bytes);
         }
+        if (starts_with_values)
+            count_steps(total, phase, phase->lap_steps, repeats * (value_bytes - unit_bytes));
     }
 }
 

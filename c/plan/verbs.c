@@ -4,8 +4,9 @@
  *
  * THROUGH_STAGE: the data lives in the user's buffer, in another order or form than messages have.
  * It is touched only once. A reduction reads its own operands where they are, and a pass before
- * each step loads just those sends that nothing has been added to. A distribution has a pass after
- * each step, which stores what has been sent on or goes no further.
+ * each step loads just those sends that nothing has been added to. If a step has no others, they
+ * may go as they are. A distribution has a pass after each step, which stores what has been sent on
+ * or goes no further.
  *
  * BY_PIECES: a range is cut into the blocks that it has in the user's buffer, and each is a
  * message. A pass takes a few of them. */
@@ -57,14 +58,24 @@ static void read_own(const pycoll_phase *phase, pycoll_step *step, pycoll_range 
            staged_at(phase, range, posted_at), range.count, phase->user.origin + range.begin);
 }
 
+bool pycoll_starts_with_values(const pycoll_phase *phase) {
+    const pycoll_call *call = &phase->plan->call;
+    return phase->access == PYCOLL_THROUGH_STAGE && reduces(phase) && phase->lap_steps > 0 &&
+           phase->addressing == PYCOLL_CONTIGUOUS &&
+           phase->plan->setup->embedding->most_local == 1 &&
+           pycoll_unit_bytes(call, PYCOLL_IN) <= pycoll_unit_bytes(call, PYCOLL_STAGE);
+}
+
 /* Send an operand that nothing has been added to. One block of the right form needs no loading. */
 static void send_own(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
                      size_t posted_at) {
     const pycoll_call *call = &phase->plan->call;
     pycoll_layout *layout = &phase->cursor->layout;
     pycoll_range block = {0, 0};
-    if (range.count > 0 && phase->addressing == PYCOLL_GATHERED &&
-        !pycoll_call_has_partial_form(call))
+    if (step->from == phase->user.buffer && !is_local_pass(phase))
+        block = (pycoll_range){phase->user.origin + range.begin, range.count};
+    else if (range.count > 0 && phase->addressing == PYCOLL_GATHERED &&
+             !pycoll_call_has_partial_form(call))
         block = layout->locate(layout, range.begin);
 
     if (block.count >= range.count) {
@@ -138,10 +149,11 @@ void pycoll_step_receive(const pycoll_phase *phase, pycoll_step *step, int peer,
 
 void pycoll_take_step(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     bool is_local = is_local_pass(phase);
+    bool sends_values = pycoll_starts_with_values(phase) && index % phase->lap_steps == 0;
     /* What a reduction stores from its stage changes form on the way. */
     step->action =
         is_local && pycoll_call_reduces(&phase->plan->call) ? PYCOLL_COMBINE : phase->action;
-    step->from = is_local && reduces(phase) ? phase->user.buffer : phase->from;
+    step->from = sends_values || (is_local && reduces(phase)) ? phase->user.buffer : phase->from;
     step->to = is_local && !reduces(phase) ? phase->user.buffer : phase->to;
     step->within_node = phase->row.within_node && !is_local;
     step->overwrites_sends = phase->symmetric;
@@ -151,7 +163,9 @@ void pycoll_take_step(const pycoll_phase *phase, size_t index, pycoll_step *step
     step->addressing = stays_in_stage ? PYCOLL_CONTIGUOUS : phase->addressing;
     step->scales_origin = step->addressing == PYCOLL_GATHERED ? 0 : phase->cursor->current.begin;
     step->sends = step->receives = 0;
-    phase->distribute(phase, reduces(phase) ? phase->steps - 1 - index : index, step);
+    if (sends_values && is_local)
+        return;
+    phase->distribute(phase, reduces(phase) ? pycoll_steps_of(phase) - 1 - index : index, step);
     if (step->addressing != PYCOLL_CONTIGUOUS)
         step->layout = phase->cursor->layout;
 }

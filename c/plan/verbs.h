@@ -22,12 +22,13 @@ void pycoll_step_copy(const pycoll_phase *phase, pycoll_step *step, pycoll_range
 void pycoll_step_receive(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
                          size_t posted_at, bool relayed);
 
-/* The steps of its own that a phase takes as one, the way it has been wired. */
-static inline size_t pycoll_merged_steps(const pycoll_phase *phase) {
-    bool only_copies = phase->action == PYCOLL_COPY && phase->access == PYCOLL_AS_WIRED &&
-                       phase->addressing == PYCOLL_CONTIGUOUS;
-    return only_copies ? phase->merged : 1;
+static inline size_t pycoll_steps_of(const pycoll_phase *phase) {
+    return phase->count_steps ? phase->count_steps(phase) : phase->steps;
 }
+
+/* Whether the first step of each lap sends values straight from the input, though the others send
+ * partial results. */
+bool pycoll_starts_with_values(const pycoll_phase *phase);
 
 /* Fill in the phase's current pass of step `index`, counted in the order in which steps run. */
 void pycoll_take_step(const pycoll_phase *phase, size_t index, pycoll_step *step);

@@ -1,0 +1,117 @@
+/* Where one halving follows another, a rank only adds the quarter that it must send next. The
+ * operands of the other quarter wait in the stage, and are added with later ones in one pass:
+ *
+ *     own data   |a a a a a a a a|b b b b|c c|d d|     Round 0 sends a as it is. Round 1 sends b,
+ *     round 0                    |b b b b|c c|d d|     a sum of two, and round 2 sends c, a sum
+ *     round 1                            |c c|d d|     of three. The rank keeps d.
+ *     round 2                                |d d|
+ *
+ * The bits are the same. But n bytes take 2n of memory traffic and not 3n, and the links wait for
+ * half as long after the first round, which is the longest. */
+#include "plan/halving.h"
+
+/* A shorter operand is added where it has landed, which may spare the transport a copy. */
+enum { LEAST_WAITING_BYTES = 32 << 10 };
+
+static bool operand_waits(const pycoll_phase *phase) {
+    return phase->as.pair.waits && phase->action == PYCOLL_COMBINE;
+}
+
+/* The exchange, and then the additions. */
+static size_t count_steps(const pycoll_phase *phase) {
+    return operand_waits(phase) ? 2 : 1;
+}
+
+static void add_own_operand(const pycoll_phase *phase, pycoll_step *step, pycoll_range range,
+                            pycoll_buffer buffer, size_t source) {
+    if (range.count > 0)
+        step->receive[step->receives++] =
+            (pycoll_transfer){.peer = phase->plan->rank,
+                              .buffer = buffer,
+                              .offset = phase->to_origin + range.begin,
+                              .count = range.count,
+                              .source = source};
+}
+
+static void add_waiting_operands(const pycoll_phase *phase, pycoll_step *step, pycoll_range range) {
+    const pycoll_phase *first = phase - phase->as.pair.earlier;
+    add_own_operand(phase, step, range, first->from, first->from_origin + range.begin);
+    for (const pycoll_phase *each = first; each <= phase && operand_waits(each); each++)
+        add_own_operand(phase, step, range, PYCOLL_STAGE,
+                        each->as.pair.waits_at + range.begin - each->kept.begin);
+}
+
+static void receive_into_stage(const pycoll_phase *phase, pycoll_step *step) {
+    step->action = PYCOLL_COPY;
+    step->to = PYCOLL_STAGE;
+    step->receive[step->receives++] = (pycoll_transfer){.peer = phase->as.pair.peer,
+                                                        .buffer = step->from,
+                                                        .offset = phase->as.pair.waits_at,
+                                                        .count = phase->kept.count};
+}
+
+static void distribute_to_partner(const pycoll_phase *phase, size_t index, pycoll_step *step) {
+    if (operand_waits(phase) && index == 0) {
+        add_waiting_operands(phase, step, phase[1].as.pair.taken);
+        return;
+    }
+    if (operand_waits(phase)) {
+        receive_into_stage(phase, step);
+    } else {
+        if (phase->action == PYCOLL_COMBINE && phase->as.pair.earlier > 0)
+            add_waiting_operands(phase, step, phase->kept);
+        else
+            pycoll_step_copy(phase, step, phase->kept, 0);
+        pycoll_step_send(phase, step, phase->as.pair.peer, phase->kept, 0);
+    }
+    pycoll_step_receive(phase, step, phase->as.pair.peer, phase->as.pair.taken, 0, false);
+}
+
+pycoll_phase *pycoll_build_pair(pycoll_builder *builder, int peer, pycoll_range kept,
+                                pycoll_range taken) {
+    pycoll_phase *phase = pycoll_add_phase(builder, distribute_to_partner, kept);
+    phase->as.pair.peer = peer;
+    phase->as.pair.taken = taken;
+    phase->as.pair.earlier = 0;
+    phase->as.pair.waits = false;
+    phase->as.pair.waits_at = 0;
+    phase->lap_steps = 1;
+    phase->inbox = kept.count;
+    return phase;
+}
+
+static bool is_halving(const pycoll_phase *phase) {
+    return phase->distribute == distribute_to_partner && phase->kept.count < phase->range.count;
+}
+
+void pycoll_build_halving(pycoll_builder *builder, int peer, int half) {
+    const pycoll_plan *plan = builder->plan;
+    pycoll_cursor *cursor = builder->cursor;
+    pycoll_range range = builder->range;
+    size_t least = LEAST_WAITING_BYTES / pycoll_unit_bytes(&plan->call, PYCOLL_IN);
+    pycoll_phase *phase = pycoll_build_pair(builder, peer, pycoll_part(range, 2, half),
+                                            pycoll_part(range, 2, 1 - half));
+    if (range.count < least || phase == cursor->program || !is_halving(phase - 1) ||
+        pycoll_is_staged(plan->setup, &plan->call, plan->schedule))
+        return;
+
+    pycoll_phase *before = phase - 1;
+    before->as.pair.waits = true;
+    before->steps = 2;
+    before->count_steps = count_steps;
+    before->inbox = least; /* for a fragment that is too short to wait */
+    phase->as.pair.earlier = before->as.pair.earlier + 1;
+    phase->as.pair.waits_at = before->as.pair.waits_at + range.count;
+    cursor->stage_units = pycoll_max(cursor->stage_units, phase->as.pair.waits_at);
+}
+
+/* A sum of k operands has the memory traffic of (k + 1)/3 additions. */
+int pycoll_cost_halving(pycoll_costing *costing, int earlier) {
+    pycoll_cost_term *term = &costing->terms[costing->count - 1];
+    if (earlier > 0)
+        term[-1].adds /= 2;
+    term->adds = (earlier + 3) / 3.0;
+    bool may_wait = term->bytes >= LEAST_WAITING_BYTES &&
+                    !pycoll_is_staged(costing->setup, costing->call, costing->schedule);
+    return may_wait ? earlier + 1 : 0;
+}
