@@ -37,6 +37,12 @@ pycoll_cost_term *pycoll_add_pipeline_term(pycoll_costing *costing, int axis, do
     return term;
 }
 
+void pycoll_cut_term_into_laps(const pycoll_costing *costing, pycoll_cost_term *term) {
+    double laps = fmax(1, ceil(term->bytes / costing->segment_bytes - 1e-9));
+    term->bytes /= laps;
+    term->steps = term->rounds *= laps;
+}
+
 double pycoll_mean_hops(const pycoll_embedding *embedding) {
     double hops = embedding->torus.axes > 0 ? 0 : embedding->tree.height;
     for (int axis = 0; axis < embedding->torus.axes; axis++) {
@@ -176,10 +182,10 @@ static void enter_fragments(account *books, int lane, double twins, double fragm
     pycoll_costing costing[WAYS];
     for (int way = COMBINE; way <= ways_differ; way++)
         list_terms(books, lane, twins, units, way, &costing[way]);
-    books->terms = costing->count;
+    books->terms = costing->count > books->terms ? costing->count : books->terms;
     slot->later_steps = 0;
 
-    for (int at = 0; at < books->terms; at++) {
+    for (int at = 0; at < costing->count; at++) {
         const pycoll_cost_term *term = &costing->terms[at];
         double link_s[WAYS] = {0};
         slot->term_steps[at] += fragments * term->rounds / schedule->window;

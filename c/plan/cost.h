@@ -48,6 +48,9 @@ pycoll_cost_term *pycoll_add_term(pycoll_costing *costing, int axis, double step
 pycoll_cost_term *pycoll_add_pipeline_term(pycoll_costing *costing, int axis, double bytes,
                                            int depth);
 
+/* Cut a term's messages into the schedule's segments. */
+void pycoll_cut_term_into_laps(const pycoll_costing *costing, pycoll_cost_term *term);
+
 /* The mean distance between two nodes of the job. */
 double pycoll_mean_hops(const pycoll_embedding *embedding);
 

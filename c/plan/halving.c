@@ -55,16 +55,18 @@ static void distribute_to_partner(const pycoll_phase *phase, size_t index, pycol
         add_waiting_operands(phase, step, phase[1].as.pair.taken);
         return;
     }
+    pycoll_range kept = pycoll_segment_of(phase, phase->kept, index);
     if (operand_waits(phase)) {
         receive_into_stage(phase, step);
     } else {
         if (phase->action == PYCOLL_COMBINE && phase->as.pair.earlier > 0)
-            add_waiting_operands(phase, step, phase->kept);
+            add_waiting_operands(phase, step, kept);
         else
-            pycoll_step_copy(phase, step, phase->kept, 0);
-        pycoll_step_send(phase, step, phase->as.pair.peer, phase->kept, 0);
+            pycoll_step_copy(phase, step, kept, 0);
+        pycoll_step_send(phase, step, phase->as.pair.peer, kept, 0);
     }
-    pycoll_step_receive(phase, step, phase->as.pair.peer, phase->as.pair.taken, 0, false);
+    pycoll_step_receive(phase, step, phase->as.pair.peer,
+                        pycoll_segment_of(phase, phase->as.pair.taken, index), 0, false);
 }
 
 pycoll_phase *pycoll_build_pair(pycoll_builder *builder, int peer, pycoll_range kept,
@@ -75,9 +77,15 @@ pycoll_phase *pycoll_build_pair(pycoll_builder *builder, int peer, pycoll_range 
     phase->as.pair.earlier = 0;
     phase->as.pair.waits = false;
     phase->as.pair.waits_at = 0;
-    phase->lap_steps = 1;
-    phase->inbox = kept.count;
+    size_t segment = pycoll_go_in_laps(phase, pycoll_max(kept.count, taken.count), 1);
+    phase->inbox = pycoll_min(segment, kept.count);
     return phase;
+}
+
+/* The stage must be free, and the method must have allowed for it. */
+static bool may_wait(const pycoll_setup *setup, const pycoll_call *call,
+                     const pycoll_schedule *schedule) {
+    return !schedule->entry->has_segments && !pycoll_is_staged(setup, call, schedule);
 }
 
 static bool is_halving(const pycoll_phase *phase) {
@@ -92,7 +100,7 @@ void pycoll_build_halving(pycoll_builder *builder, int peer, int half) {
     pycoll_phase *phase = pycoll_build_pair(builder, peer, pycoll_part(range, 2, half),
                                             pycoll_part(range, 2, 1 - half));
     if (range.count < least || phase == cursor->program || !is_halving(phase - 1) ||
-        pycoll_is_staged(plan->setup, &plan->call, plan->schedule))
+        !may_wait(plan->setup, &plan->call, plan->schedule))
         return;
 
     pycoll_phase *before = phase - 1;
@@ -111,7 +119,8 @@ int pycoll_cost_halving(pycoll_costing *costing, int earlier) {
     if (earlier > 0)
         term[-1].adds /= 2;
     term->adds = (earlier + 3) / 3.0;
-    bool may_wait = term->bytes >= LEAST_WAITING_BYTES &&
-                    !pycoll_is_staged(costing->setup, costing->call, costing->schedule);
-    return may_wait ? earlier + 1 : 0;
+    pycoll_cut_term_into_laps(costing, term);
+    bool waits = term->bytes >= LEAST_WAITING_BYTES &&
+                 may_wait(costing->setup, costing->call, costing->schedule);
+    return waits ? earlier + 1 : 0;
 }

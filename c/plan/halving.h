@@ -12,7 +12,7 @@ pycoll_phase *pycoll_build_pair(pycoll_builder *builder, int peer, pycoll_range 
 /* The same for the builder's range, of which this rank keeps `half`, 0 or 1. */
 void pycoll_build_halving(pycoll_builder *builder, int peer, int half);
 
-/* Correct the additions of the last term, which is a halving that follows `earlier` others. Returns
+/* Complete the last term, which is a halving that follows `earlier` others. Returns
  * the `earlier` of a next one. */
 int pycoll_cost_halving(pycoll_costing *costing, int earlier);
 

@@ -21,6 +21,7 @@ core_sources += files(
     'range.c',
     'relay.c',
     'ring.c',
+    'ring_swing.c',
     'select.c',
     'shifts.c',
     'sums.c',

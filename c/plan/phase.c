@@ -7,7 +7,7 @@ pycoll_phase *pycoll_add_phase(pycoll_builder *builder,
     phase->distribute = distribute;
     phase->summarise = NULL;
     phase->plan = builder->plan;
-    phase->steps = 1;
+    phase->steps = phase->laps = 1;
     phase->count_steps = NULL;
     phase->lap_steps = 0;
     phase->range = builder->range;
@@ -49,6 +49,34 @@ pycoll_phase *pycoll_add_splitting_phase(pycoll_builder *builder,
             builder->positions = pycoll_part(phase->positions, blocks, index);
     }
     return phase;
+}
+
+/* A segment is so many bytes, so results and scales take fewer laps than wider partial sums. */
+static size_t count_laps(const pycoll_phase *phase) {
+    const pycoll_plan *plan = phase->plan;
+    return pycoll_ceil_div(phase->laps * pycoll_unit_bytes(&plan->call, phase->from),
+                           pycoll_wire_unit_bytes(plan->setup, &plan->call, plan->schedule));
+}
+
+static size_t count_steps_in_laps(const pycoll_phase *phase) {
+    return count_laps(phase) * phase->lap_steps;
+}
+
+size_t pycoll_go_in_laps(pycoll_phase *phase, size_t units, size_t lap_steps) {
+    size_t limit = phase->plan->schedule->segment;
+    bool is_cut = limit > 0 && units > limit;
+    phase->laps = is_cut ? pycoll_ceil_div(units, limit) : units > 0;
+    phase->lap_steps = lap_steps;
+    phase->steps = phase->laps * lap_steps;
+    phase->count_steps = is_cut ? count_steps_in_laps : NULL;
+    return is_cut ? limit : units;
+}
+
+pycoll_range pycoll_segment_of(const pycoll_phase *phase, pycoll_range block, size_t index) {
+    if (phase->laps == 1)
+        return block;
+    return pycoll_piece(block, pycoll_ceil_div(block.count, count_laps(phase)),
+                        index / phase->lap_steps);
 }
 
 void pycoll_take_all_pieces(pycoll_builder *builder, bool in_owners_order) {

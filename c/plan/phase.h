@@ -43,6 +43,12 @@ pycoll_phase *pycoll_add_splitting_phase(pycoll_builder *builder,
 pycoll_range pycoll_block(const pycoll_phase *phase, int blocks, int index);
 size_t pycoll_largest_block(const pycoll_phase *phase, int blocks);
 
+/* Take a phase's `lap_steps` as often as a block of `units` has segments. Returns the longest. */
+size_t pycoll_go_in_laps(pycoll_phase *phase, size_t units, size_t lap_steps);
+
+/* The segment of `block` that step `index` moves. */
+pycoll_range pycoll_segment_of(const pycoll_phase *phase, pycoll_range block, size_t index);
+
 /* Make the builder's range the fragment's pieces of all parts (parts.h). */
 void pycoll_take_all_pieces(pycoll_builder *builder, bool in_owners_order);
 

@@ -45,6 +45,7 @@ typedef enum {
     PYCOLL_BY_FOREST_PARTS,
     PYCOLL_BY_SWING_BANDWIDTH,
     PYCOLL_BY_SWING_LATENCY,
+    PYCOLL_BY_RING_THEN_SWING,
     PYCOLL_BY_NODE,         /* one node: each rank finishes a part */
     PYCOLL_BY_NODE_AT_ONCE, /* one node: each rank adds everything */
     PYCOLL_BY_ZERO_COPY,    /* one node: ranks reach into each other's buffers */
@@ -93,7 +94,7 @@ typedef struct {
     int banks;       /* sets of lanes x window slots, which successive calls take in turn */
     size_t fragment; /* the largest fragment */
     size_t chunk;    /* the size of a message down a tree or a chain */
-    size_t segment;  /* if not 0, a ring's longer blocks go round in segments of at most this */
+    size_t segment;  /* if not 0, longer blocks go in segments of at most this */
     double seconds;  /* as modelled */
 } pycoll_schedule;
 
@@ -264,9 +265,9 @@ struct pycoll_phase {
     size_t steps;
     /* Optional: how many of those it takes the way that it has been wired, if that may be fewer. */
     size_t (*count_steps)(const pycoll_phase *phase);
-    /* If not 0, the steps of a reduction come in laps of this many, and the first of each sends
-     * only operands that nothing has been added to. */
-    size_t lap_steps;
+    /* If `lap_steps` is not 0, the steps come in laps of that many, each with one segment of every
+     * block. While reducing, a lap's first step sends only operands that nothing was added to. */
+    size_t laps, lap_steps;
     pycoll_range range;
     pycoll_range positions; /* of the uneven parts that make up `range`; else empty */
     pycoll_range kept;      /* what this rank has before distributing, or after reducing */
@@ -288,7 +289,6 @@ struct pycoll_phase {
         struct {
             int direction;
             size_t segment; /* the longest message */
-            size_t laps;    /* round the row, each with one segment of every block */
         } ring;
         struct {
             int peer;

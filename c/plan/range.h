@@ -14,6 +14,10 @@ static inline size_t pycoll_max(size_t a, size_t b) {
     return a > b ? a : b;
 }
 
+static inline bool pycoll_is_power_of_two(int number) {
+    return (number & (number - 1)) == 0;
+}
+
 static inline size_t pycoll_ceil_div(size_t a, size_t b) {
     return a <= b ? a != 0 : (a + b - 1) / b;
 }

@@ -11,32 +11,17 @@
  *
  * Each axis has messages d times shorter than the one before, so a fragment should be long. Scratch
  * space only has to hold a message: a block that is longer goes round in segments, one each lap. */
-#include "plan/cost.h"
-#include "plan/phase.h"
+#include "plan/ring.h"
+
 #include "plan/tree.h"
 
 #include <math.h>
 
 enum { PLACES_ON_CYCLE = 2, PLACES_ON_LINE = 5 }; /* for segments, in a compact stage */
 
-/* A segment's length is in bytes, so results and scales take fewer laps than wider partial sums. */
-static size_t count_laps(const pycoll_phase *phase) {
-    const pycoll_plan *plan = phase->plan;
-    if (phase->as.ring.laps == 1)
-        return 1;
-    return pycoll_ceil_div(phase->as.ring.laps * pycoll_unit_bytes(&plan->call, phase->from),
-                           pycoll_wire_unit_bytes(plan->setup, &plan->call, plan->schedule));
-}
-
-static size_t count_steps(const pycoll_phase *phase) {
-    return count_laps(phase) * phase->lap_steps;
-}
-
 /* The segment of the block at `position` that step `index` moves. */
 static pycoll_range segment_of(const pycoll_phase *phase, int position, size_t index) {
-    pycoll_range block = pycoll_block(phase, phase->row.length, position);
-    size_t laps = count_laps(phase), lap = index / phase->lap_steps;
-    return laps == 1 ? block : pycoll_piece(block, pycoll_ceil_div(block.count, laps), lap);
+    return pycoll_segment_of(phase, pycoll_block(phase, phase->row.length, position), index);
 }
 
 static void distribute_round_cycle(const pycoll_phase *phase, size_t index, pycoll_step *step) {
@@ -124,18 +109,13 @@ static void build_ring(pycoll_builder *builder, pycoll_row row, bool closed) {
     phase->row = row;
     phase->as.ring.direction = builder->cursor->lane->direction;
 
-    size_t block = pycoll_largest_block(phase, row.length),
-           limit = builder->plan->schedule->segment;
-    size_t segment = limit ? pycoll_min(block, limit) : block;
+    size_t block = pycoll_largest_block(phase, row.length);
+    size_t segment = pycoll_go_in_laps(phase, block, (size_t)row.length - 1);
     phase->as.ring.segment = segment;
-    phase->as.ring.laps = pycoll_ceil_div(block, segment);
-    phase->lap_steps = (size_t)row.length - 1;
-    phase->steps = phase->as.ring.laps * phase->lap_steps;
-    phase->count_steps = count_steps;
     phase->inbox = sides * segment;
     /* The first place is the node's own block. A cycle of one lap is done with it after one step.
      */
-    phase->transit_origin = phase->as.ring.laps == 1 ? 0 : block - (closed ? 0 : segment);
+    phase->transit_origin = phase->laps == 1 ? 0 : block - (closed ? 0 : segment);
     phase->stage_units =
         phase->transit_origin + (closed ? PLACES_ON_CYCLE : PLACES_ON_LINE) * segment;
 }
@@ -144,12 +124,15 @@ static int axis_in_turn(const pycoll_builder *builder, const pycoll_grid *grid, 
     return (builder->cursor->lane->first_axis + turn) % grid->axes;
 }
 
+void pycoll_build_ring(pycoll_builder *builder, int axis) {
+    const pycoll_grid *grid = pycoll_grid_of(builder->plan->setup, builder->plan->schedule);
+    build_ring(builder, pycoll_axis_row(builder->plan, grid, axis), grid->axis[axis].closed);
+}
+
 static void build_rings(pycoll_builder *builder) {
     const pycoll_grid *grid = pycoll_grid_of(builder->plan->setup, builder->plan->schedule);
-    for (int turn = 0; turn < grid->axes; turn++) {
-        int axis = axis_in_turn(builder, grid, turn);
-        build_ring(builder, pycoll_axis_row(builder->plan, grid, axis), grid->axis[axis].closed);
-    }
+    for (int turn = 0; turn < grid->axes; turn++)
+        pycoll_build_ring(builder, axis_in_turn(builder, grid, turn));
 }
 
 /* Read as a broadcast: chains carry everything along the root's row, a block from each of those
@@ -180,10 +163,10 @@ static void build_rooted_rings(pycoll_builder *builder, int root_node) {
     }
 }
 
-static pycoll_cost_term *add_ring(pycoll_costing *costing, int axis, double bytes) {
+pycoll_cost_term *pycoll_add_ring_term(pycoll_costing *costing, int axis, double bytes) {
     double length = costing->grid->axis[axis].length;
-    double block = bytes / length, laps = fmax(1, ceil(block / costing->segment_bytes - 1e-9));
-    pycoll_cost_term *term = pycoll_add_term(costing, axis, laps * (length - 1), block / laps);
+    pycoll_cost_term *term = pycoll_add_term(costing, axis, length - 1, bytes / length);
+    pycoll_cut_term_into_laps(costing, term);
     term->untouched = 1 / (length - 1);
     if (!costing->grid->axis[axis].closed) {
         /* A link that is the busiest while reducing is the idlest while distributing. */
@@ -204,7 +187,7 @@ static void add_rooted_terms(pycoll_costing *costing) {
         pycoll_add_pipeline_term(costing, axis, bytes, row.length - 1)->sharing =
             costing->opposed && !row.closed ? 2 : 1;
         if (turn + 1 < costing->grid->axes)
-            add_ring(costing, axis, bytes)->elsewhere = true;
+            pycoll_add_ring_term(costing, axis, bytes)->elsewhere = true;
         bytes /= row.length;
     }
 }
@@ -226,7 +209,7 @@ static void cost_terms(pycoll_costing *costing) {
     double piece = costing->bytes / costing->setup->embedding->nodes;
     for (int turn = 0; turn < costing->grid->axes; turn++) {
         int axis = (costing->first_axis + turn) % costing->grid->axes;
-        pycoll_cost_term *term = add_ring(costing, axis, costing->bytes);
+        pycoll_cost_term *term = pycoll_add_ring_term(costing, axis, costing->bytes);
         costing->bytes /= costing->grid->axis[axis].length;
         if (costing->schedule->unstaged)
             send_by_pieces(term, piece);
@@ -241,8 +224,8 @@ static double capacity(pycoll_axis axis) {
 /* Lanes take the axes in cyclic order, so what reaches an axis is its own lanes' share plus 1/d of
  * what reached the axis before. Equal loads on all links then fix the shares. A root's chains carry
  * whole shares, so those stay equal. */
-static double lane_weight(const pycoll_setup *setup, const pycoll_call *call,
-                          const pycoll_schedule *schedule, int lane) {
+double pycoll_ring_lane_weight(const pycoll_setup *setup, const pycoll_call *call,
+                               const pycoll_schedule *schedule, int lane) {
     const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
     pycoll_axis before = grid->axis[(lane + grid->axes - 1) % grid->axes];
     if (pycoll_call_has_root(call))
@@ -252,7 +235,7 @@ static double lane_weight(const pycoll_setup *setup, const pycoll_call *call,
 
 /* On like axes, lanes that are in step load all links alike at every moment. On others they cannot.
  */
-static pycoll_pacing pacing(const pycoll_setup *setup, const pycoll_call *call) {
+pycoll_pacing pycoll_ring_pacing(const pycoll_setup *setup, const pycoll_call *call) {
     const pycoll_grid *grid = &setup->embedding->torus;
     if (grid->axes == 1 || pycoll_call_has_root(call))
         return PYCOLL_UNPACED;
@@ -262,7 +245,8 @@ static pycoll_pacing pacing(const pycoll_setup *setup, const pycoll_call *call) 
     return PYCOLL_IN_STEP;
 }
 
-static pycoll_fragment_shape shape(const pycoll_setup *setup, const pycoll_schedule *schedule) {
+pycoll_fragment_shape pycoll_ring_shape(const pycoll_setup *setup,
+                                        const pycoll_schedule *schedule) {
     const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
     pycoll_fragment_shape shape = {.messages = (size_t)setup->embedding->nodes, .operands = 1};
     for (const pycoll_axis *axis = grid->axis; axis < grid->axis + grid->axes; axis++) {
@@ -316,7 +300,7 @@ static const pycoll_grid *ring_grid(const pycoll_setup *setup, const pycoll_sche
     return &setup->embedding->ring;
 }
 
-static const pycoll_grid *torus_grid(const pycoll_setup *setup, const pycoll_schedule *schedule) {
+const pycoll_grid *pycoll_torus_grid(const pycoll_setup *setup, const pycoll_schedule *schedule) {
     (void)schedule;
     return &setup->embedding->torus;
 }
@@ -330,7 +314,7 @@ const pycoll_method_entry pycoll_by_ring = {
     .sends_whole_pieces = true,
     .has_segments = true,
     .grid = ring_grid,
-    .shape = shape,
+    .shape = pycoll_ring_shape,
     .cost_terms = cost_terms,
 };
 
@@ -342,9 +326,9 @@ const pycoll_method_entry pycoll_by_torus = {
     .owner = owner,
     .sends_whole_pieces = true,
     .has_segments = true,
-    .grid = torus_grid,
-    .lane_weight = lane_weight,
-    .pacing = pacing,
-    .shape = shape,
+    .grid = pycoll_torus_grid,
+    .lane_weight = pycoll_ring_lane_weight,
+    .pacing = pycoll_ring_pacing,
+    .shape = pycoll_ring_shape,
     .cost_terms = cost_terms,
 };

@@ -19,17 +19,14 @@
 #include <math.h>
 
 enum {
+    ALL_AXES = (1 << PYCOLL_MAX_AXES) - 1,
     LONGEST_DIRECT_AXIS = 8,
     MOST_SWAPS = 2 /* after halving; more would bracket a sum differently on each rank */
 };
 
-static bool is_power_of_two(int length) {
-    return (length & (length - 1)) == 0;
-}
-
 /* On a short axis that is no power of two, swing takes one step to all the others instead. */
 static bool is_direct(int length) {
-    return !is_power_of_two(length) && length <= LONGEST_DIRECT_AXIS;
+    return !pycoll_is_power_of_two(length) && length <= LONGEST_DIRECT_AXIS;
 }
 
 static int rounds_on(int length) {
@@ -130,15 +127,25 @@ static void build_round(pycoll_builder *builder, const swing_axis *axis, int rou
         pycoll_build_pair(builder, peer, range, range)->symmetric = true;
 }
 
-static void build_swing(pycoll_builder *builder) {
+/* List the chosen axes in the order in which a lane takes them. Returns their number. */
+static int list_axes(const pycoll_grid *grid, int first, unsigned chosen, int *order) {
+    int axes = grid ? grid->axes : 1, count = 0;
+    for (int turn = 0; turn < axes; turn++)
+        if (chosen >> (first + turn) % axes & 1)
+            order[count++] = (first + turn) % axes;
+    return count;
+}
+
+void pycoll_build_swing(pycoll_builder *builder, unsigned chosen) {
     const pycoll_grid *grid = pycoll_grid_of(builder->plan->setup, builder->plan->schedule);
     swing_axis axes[PYCOLL_MAX_AXES];
-    int count = grid ? grid->axes : 1, rounds = 0, left = 0, spare = 0;
+    int order[PYCOLL_MAX_AXES], rounds = 0, left = 0, spare = 0;
+    int count = list_axes(grid, builder->cursor->lane->first_axis, chosen, order);
 
     for (int turn = 0; turn < count; turn++) {
-        int axis = (builder->cursor->lane->first_axis + turn) % count;
-        axes[turn] = build_shortening(builder, grid ? pycoll_axis_row(builder->plan, grid, axis)
-                                                    : pycoll_flat_row(builder->plan));
+        axes[turn] =
+            build_shortening(builder, grid ? pycoll_axis_row(builder->plan, grid, order[turn])
+                                           : pycoll_flat_row(builder->plan));
         if (axes[turn].rounds > rounds)
             rounds = axes[turn].rounds;
         left += axes[turn].rounds;
@@ -152,6 +159,10 @@ static void build_swing(pycoll_builder *builder) {
                             round_halves(builder->plan->schedule, left--));
     if (spare > 0) /* this rank's first partner may have added something already */
         builder->cursor->program->lap_steps = 0;
+}
+
+static void build_swing(pycoll_builder *builder) {
+    pycoll_build_swing(builder, ALL_AXES);
 }
 
 /* A term whose messages go `hops` along its axis and put `sharing` on a link; or, in rank order,
@@ -197,13 +208,12 @@ static void add_round_term(pycoll_costing *costing, int axis, pycoll_axis row, i
     costing->bytes = term->bytes;
 }
 
-void pycoll_swing_cost_terms(pycoll_costing *costing) {
-    int axes = costing->grid ? costing->grid->axes : 1, most_rounds = 0, left = 0;
-    int axis[PYCOLL_MAX_AXES], rounds[PYCOLL_MAX_AXES];
+void pycoll_add_swing_terms(pycoll_costing *costing, unsigned chosen) {
+    int axis[PYCOLL_MAX_AXES], rounds[PYCOLL_MAX_AXES], most_rounds = 0, left = 0;
+    int axes = list_axes(costing->grid, costing->first_axis, chosen, axis);
     pycoll_axis row[PYCOLL_MAX_AXES];
 
     for (int turn = 0; turn < axes; turn++) {
-        axis[turn] = costing->grid ? (costing->first_axis + turn) % costing->grid->axes : 0;
         row[turn] = costing->grid ? costing->grid->axis[axis[turn]]
                                   : (pycoll_axis){costing->setup->embedding->nodes, true};
         int length = row[turn].length;
@@ -224,6 +234,10 @@ void pycoll_swing_cost_terms(pycoll_costing *costing) {
                 halves && !is_direct(row[turn].length) ? pycoll_cost_halving(costing, earlier) : 0;
         }
     }
+}
+
+void pycoll_swing_cost_terms(pycoll_costing *costing) {
+    pycoll_add_swing_terms(costing, ALL_AXES);
 }
 
 static bool stays_one_hop(const pycoll_embedding *embedding) {
@@ -272,7 +286,7 @@ static pycoll_fragment_shape bandwidth_shape(const pycoll_setup *setup,
                                              const pycoll_schedule *schedule) {
     size_t operands = schedule->swaps > 0 ? 2 + LONGEST_DIRECT_AXIS : 4;
     return (pycoll_fragment_shape){
-        .messages = 2, .operands = is_power_of_two(setup->embedding->nodes) ? 2 : operands};
+        .messages = 2, .operands = pycoll_is_power_of_two(setup->embedding->nodes) ? 2 : operands};
 }
 
 /* The lanes' additions take turns, so the lanes come out of them one after another. The first would
@@ -282,7 +296,7 @@ static pycoll_pacing pacing(const pycoll_setup *setup, const pycoll_call *call) 
     bool is_regular = embedding->most_local == 1 && call->collective == PYCOLL_ALLREDUCE;
     for (int axis = 0; axis < embedding->torus.axes; axis++) {
         int length = embedding->torus.axis[axis].length;
-        is_regular &= is_power_of_two(length) || is_direct(length);
+        is_regular &= pycoll_is_power_of_two(length) || is_direct(length);
     }
     return is_regular ? PYCOLL_END_TOGETHER : PYCOLL_UNPACED;
 }
