@@ -25,6 +25,7 @@ WIDTHS = {"b": 1, "h": 2, "s": 4, "w": 4, "d": 8}
 VALUE_BYTES = {"f16": 2, "bf16": 2, "f32": 4, "f64": 8}
 ACCURATE_LOOPS = ("to_value", "to_partial", "vvv", "vvp", "ppv", "ppp", "pvv", "pvp")
 REPRODUCIBLE_LOOPS = ("raise_scales", "first_term", "next_term", "total")
+SHORT_LOOPS = ("first_short", "next_short")
 
 
 def cycles(assembly: str, function: str, result_bytes: int) -> str:
@@ -63,6 +64,11 @@ def reproducible_row(assembly: str, dtype: str) -> list[str]:
     ]
 
 
+def short_row(assembly: str, dtype: str) -> list[str]:
+    terms = [cycles(assembly, f"{loop}_{dtype}", 4) for loop in SHORT_LOOPS]
+    return [dtype, *terms, cycles(assembly, "lengthen", 8)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--compiler", default="aarch64-linux-gnu-gcc")
@@ -73,7 +79,9 @@ def main() -> None:
     rows = [[dtype, *accurate_row(assembly, dtype)] for dtype in ("f16", "bf16")]
     print(format_table(["accurate", *ACCURATE_LOOPS], rows, left=1), end="\n\n")
     rows = [[dtype, *reproducible_row(assembly, dtype)] for dtype in VALUE_BYTES]
-    print(format_table(["reproducible", *REPRODUCIBLE_LOOPS], rows, left=1))
+    print(format_table(["reproducible", *REPRODUCIBLE_LOOPS], rows, left=1), end="\n\n")
+    rows = [short_row(assembly, dtype) for dtype in ("f16", "bf16", "f32")]
+    print(format_table(["short", *SHORT_LOOPS, "lengthen"], rows, left=1))
 
 
 if __name__ == "__main__":

@@ -77,7 +77,7 @@ def as_documented(terms, info, divisor):
         special = sum(term for term in terms if not math.isfinite(term))
         return math.nan if math.isnan(special) else special
     terms = [Fraction(term) for term in terms if term]
-    kept_bits = 65 if info.bits == 64 else 32
+    kept_bits = 65 if info.bits == 64 else 26
     quantum = Fraction(2) ** (max(map(exponent_of, terms), default=0) - kept_bits)
     total = Fraction(0)
     for term in terms:

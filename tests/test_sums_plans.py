@@ -5,11 +5,11 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_plans import placements, verify_all
+from test_plans import placements, uneven, verify_all
 
 from pycoll._native import lib
 from pycoll._tools.cli import main
-from pycoll._tools.plan.planner import SUMS, Call, Placement, Planner, bytes_per_count
+from pycoll._tools.plan.planner import SUMS, Call, Placement, Planner, bytes_per_count, method_name
 from pycoll._tools.plan.program import extract
 from pycoll._tools.plan.symbolic import PlanError
 from pycoll._tools.plan.verify import verify
@@ -53,6 +53,35 @@ def test_the_verifier_notices_scales_that_are_misplaced_or_missing():
             verify(program, in_place=True, one_hop=True)
 
 
+@pytest.mark.parametrize("topology", ["16", "17", "5x3", "4x3:mesh", "2x4"])
+@pytest.mark.parametrize("collective", ["allreduce", "reduce_scatter"])
+@pytest.mark.parametrize("segment", [0, 3])
+def test_a_first_ring_of_up_to_16_nodes_passes_on_short_sums(topology, collective, segment):
+    planner = Planner(Placement(topology), sums="reproducible")
+    call = Call(1013 if collective == "allreduce" else 29, collective, algorithm="torus")
+    schedule = next(each for each in planner.candidates(call) if method_name(each) == "torus")
+    schedule.segment = segment
+    program = extract(planner, call, schedule)
+    verify(program, in_place=True, one_hop=True)
+    sent = {send.buffer for slot in program.slots for step in slot[1] for send in step.sends}
+    assert (lib.PYCOLL_SHORT_SUMS in sent) == (topology != "17")
+
+
+@pytest.mark.parametrize("topology", ["6", "3x2:mesh"])
+def test_uneven_parts_have_room_for_their_reproducible_sums(topology):
+    planner = Planner(Placement(topology), sums="reproducible", chunk_bytes=128)
+    call, splits = uneven("reduce_scatter", [0, 61, 1, 0, 9, 49])
+    assert "torus" in verify_all(planner, call, False, splits)
+
+
+def test_the_verifier_notices_a_short_sum_that_could_overflow(monkeypatch):
+    planner, call = Planner(Placement("5"), sums="reproducible"), Call(90, algorithm="ring")
+    program = extract(planner, call, planner.select(call))
+    monkeypatch.setattr("pycoll._tools.plan.verify.MOST_SHORT_TERMS", 4)
+    with pytest.raises(PlanError, match="more terms than"):
+        verify(program, in_place=True, one_hop=True)
+
+
 def is_telling(step):
     return (step.action, step.target) == (lib.PYCOLL_COPY, lib.PYCOLL_SCALES)
 
@@ -84,7 +113,7 @@ def test_plan_counts_the_bytes_of_each_kind(capsys):
         sums: report_of(capsys, "plan", "--algorithm=torus", "--sums", sums) for sums in SUMS
     }
 
-    reproducible = 1.75 - 0.5 * 4 / 15  # on 4x4, this part of the reducing is a first hop of values
+    reproducible = 1.25 + 0.5 / 5  # on 4x4, a fifth of the reducing comes after the short sums
     loads = [report["busiest_link_bytes"] for report in reports.values()]
     assert [report["sums"] for report in reports.values()] == list(SUMS)
     assert [load / loads[0] for load in loads] == pytest.approx([1, 0.5, reproducible], rel=0.02)

@@ -29,11 +29,12 @@ pycoll_slot *pycoll_slot_create(int index, int channel, int step_capacity) {
 
 size_t pycoll_slot_scratch_bytes(const pycoll_recipe *recipe) {
     return padded(recipe->scratch.stage_bytes) + padded(recipe->scratch.scales_bytes) +
-           padded(recipe->scratch.inbox_bytes);
+           padded(recipe->scratch.short_sums_bytes) + padded(recipe->scratch.inbox_bytes);
 }
 
 void pycoll_slot_begin(pycoll_slot *slot, pycoll_operation *operation, char *scratch) {
     bool aggregates = operation->plan.rank >= operation->plan.setup->embedding->ranks;
+    const pycoll_scratch *room = &operation->recipe.scratch;
     slot->state = PYCOLL_READY;
     slot->operation = operation;
     slot->plan = operation->plan;
@@ -42,8 +43,9 @@ void pycoll_slot_begin(pycoll_slot *slot, pycoll_operation *operation, char *scr
     slot->buffer[PYCOLL_IN] = (char *)operation->in; /* plans never write there */
     slot->buffer[PYCOLL_OUT] = aggregates ? scratch : operation->out;
     slot->buffer[PYCOLL_STAGE] = scratch;
-    slot->buffer[PYCOLL_SCALES] = scratch + padded(operation->recipe.scratch.stage_bytes);
-    slot->operands = slot->buffer[PYCOLL_SCALES] + padded(operation->recipe.scratch.scales_bytes);
+    slot->buffer[PYCOLL_SCALES] = scratch + padded(room->stage_bytes);
+    slot->buffer[PYCOLL_SHORT_SUMS] = slot->buffer[PYCOLL_SCALES] + padded(room->scales_bytes);
+    slot->operands = slot->buffer[PYCOLL_SHORT_SUMS] + padded(room->short_sums_bytes);
     slot->transport = slot->node = NULL;
     slot->exchange.signature = operation->signature;
     pycoll_cursor_start(&slot->cursor, &slot->plan, slot->index - operation->first_slot);
@@ -166,6 +168,9 @@ static size_t make_block(const result *work, size_t begin, size_t count) {
         pycoll_copy(to, *sources, bytes);
     else if (slot->exchange.reply_in_place)
         reduce_in_place(work, &reduction, sources, count);
+    else if (step->from == PYCOLL_SHORT_SUMS)
+        pycoll_reduce_short(&reduction, to, pycoll_form_of(step->to), sources, operands, value,
+                            count);
     else if (value < operands)
         pycoll_reduce_mixed(&reduction, to, sources, operands, value, count);
     else

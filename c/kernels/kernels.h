@@ -13,6 +13,8 @@ typedef enum { PYCOLL_ACCURATE, PYCOLL_NARROW, PYCOLL_REPRODUCIBLE } pycoll_sums
 /* A reproducible sum has room for the terms of 2^20 ranks. Its bits depend on this figure. */
 enum { PYCOLL_KINDS_OF_SUM = PYCOLL_REPRODUCIBLE + 1, PYCOLL_REPRODUCIBLE_RANK_BITS = 20 };
 
+enum { PYCOLL_MOST_SHORT_TERMS = 16 };
+
 /* How an element is held: as the user's value, or as a partial result on its way to one.
  *
  *   accurate      A partial sum, product or mean of 16-bit floats is a float32. A partial mean is
@@ -20,10 +22,11 @@ enum { PYCOLL_KINDS_OF_SUM = PYCOLL_REPRODUCIBLE + 1, PYCOLL_REPRODUCIBLE_RANK_B
  *                 all other cases the two forms are the same.
  *   narrow        The same, rounded to a bfloat16.
  *   reproducible  One double, or two for a float64. The terms must first share a *scale*, their
- *                 largest exponent, which is a third form; see reproducible.h. */
-typedef enum { PYCOLL_VALUE, PYCOLL_PARTIAL, PYCOLL_SCALE } pycoll_form;
+ *                 largest exponent, which is a third form; see reproducible.h. Except for float64,
+ * a sum of a few terms also has a *short* form, of 32 bits. */
+typedef enum { PYCOLL_VALUE, PYCOLL_PARTIAL, PYCOLL_SCALE, PYCOLL_SHORT } pycoll_form;
 
-enum { PYCOLL_FORMS = PYCOLL_SCALE + 1 };
+enum { PYCOLL_FORMS = PYCOLL_SHORT + 1 };
 
 typedef struct {
     pycoll_dtype dtype;
@@ -56,8 +59,8 @@ size_t pycoll_form_bytes(const pycoll_reduction *reduction, pycoll_form form);
  * same NaN, and -0 is less than +0. `out` may equal any input if the forms have the same size.
  * No pointer needs alignment.
  *
- * Scales are made of values or of scales. A reproducible sum from values to values must be given
- * all its terms, and finds their scales itself. */
+ * Scales are made of values or of scales, and short sums here only of values. A reproducible sum
+ * from values to values must be given all its terms, and finds their scales itself. */
 void pycoll_reduce(const pycoll_reduction *reduction, void *out, pycoll_form out_form,
                    const void *const *in, size_t inputs, pycoll_form in_form, size_t count);
 
@@ -65,6 +68,10 @@ void pycoll_reduce(const pycoll_reduction *reduction, void *out, pycoll_form out
  * only change their form. */
 void pycoll_reduce_mixed(const pycoll_reduction *reduction, void *out, const void *const *in,
                          size_t inputs, size_t value, size_t count);
+
+/* The same on short sums, except that `in[value]` holds values. The result is short or partial. */
+void pycoll_reduce_short(const pycoll_reduction *reduction, void *out, pycoll_form out_form,
+                         const void *const *in, size_t inputs, size_t value, size_t count);
 
 /* The same on values, with the result written back over each of the `inputs` arrays. Of two, the
  * second should be the one that another core has written. */

@@ -231,10 +231,11 @@ static size_t reproducible_words(const pycoll_reduction *reduction, size_t count
            reproducible_loops(reduction)->word_bytes[PYCOLL_VALUE];
 }
 
-static void add_reproducible_sums(const pycoll_reproducible_loops *loops, void *out,
-                                  const void *left, const void *right, size_t words) {
-    set_in_use()->table->loops[PYCOLL_FLOAT64][PYCOLL_SUM]->first[PYCOLL_VALUE][PYCOLL_VALUE](
-        out, left, right, words * loops->word_bytes[PYCOLL_PARTIAL] / sizeof(double),
+static void add_reproducible_sums(const pycoll_reproducible_loops *loops, pycoll_form form,
+                                  void *out, const void *left, const void *right, size_t words) {
+    pycoll_dtype dtype = form == PYCOLL_SHORT ? PYCOLL_UINT32 : PYCOLL_FLOAT64;
+    set_in_use()->table->loops[dtype][PYCOLL_SUM]->first[PYCOLL_VALUE][PYCOLL_VALUE](
+        out, left, right, words * loops->word_bytes[form] / pycoll_dtype_bytes(dtype),
         (pycoll_mean){1, 1});
 }
 
@@ -246,10 +247,11 @@ static void reduce_reproducible_block(const pycoll_reduction *reduction, void *o
     const pycoll_reproducible_loops *loops = reproducible_loops(reduction);
     size_t offset = start * loops->word_bytes[in_form];
     void *target = (char *)out + start * loops->word_bytes[out_form];
-    void *running = out_form == PYCOLL_PARTIAL ? target : own_sums;
+    bool is_unfinished = out_form == PYCOLL_PARTIAL || out_form == PYCOLL_SHORT;
+    void *running = is_unfinished ? target : own_sums;
     const void *scales = own_scales, *sums = running;
 
-    if (out_form == PYCOLL_PARTIAL) {
+    if (is_unfinished) {
         scales = (const char *)reduction->scales + start * loops->word_bytes[PYCOLL_SCALE];
     } else if (in_form == PYCOLL_VALUE) {
         void *raised = out_form == PYCOLL_SCALE ? target : own_scales;
@@ -263,14 +265,16 @@ static void reduce_reproducible_block(const pycoll_reduction *reduction, void *o
     }
 
     if (in_form == PYCOLL_VALUE) {
-        loops->first_term(running, (const char *)in[0] + offset, scales, words);
+        pycoll_term_loops terms = out_form == PYCOLL_SHORT ? loops->short_terms : loops->terms;
+        terms.first(running, (const char *)in[0] + offset, scales, words);
         for (size_t i = 1; i < inputs; i++) {
-            loops->next_term(running, running, (const char *)in[i] + offset, scales, words);
+            terms.next(running, running, (const char *)in[i] + offset, scales, words);
         }
     } else {
         sums = (const char *)in[0] + offset;
         for (size_t i = 1; i < inputs; i++, sums = running) {
-            add_reproducible_sums(loops, running, sums, (const char *)in[i] + offset, words);
+            add_reproducible_sums(loops, in_form, running, sums, (const char *)in[i] + offset,
+                                  words);
         }
     }
     if (out_form == PYCOLL_VALUE) {
@@ -359,24 +363,39 @@ static void mix_narrowly(const pycoll_reduction *reduction, void *out, const voi
     }
 }
 
-static void mix_reproducibly(const pycoll_reduction *reduction, void *out, const void *const *in,
-                             size_t inputs, size_t value, size_t count) {
+static void mix_reproducibly(const pycoll_reduction *reduction, void *out, pycoll_form out_form,
+                             const void *const *in, size_t inputs, pycoll_form in_form,
+                             size_t value, size_t count) {
     _Alignas(VECTOR_BYTES) char running[BLOCK_BYTES];
     const pycoll_reproducible_loops *loops = reproducible_loops(reduction);
+    pycoll_term_loops terms = in_form == PYCOLL_SHORT ? loops->short_terms : loops->terms;
     const unsigned char *word_bytes = loops->word_bytes;
     size_t words = reproducible_words(reduction, count);
-    size_t most = BLOCK_BYTES / word_bytes[PYCOLL_PARTIAL];
+    size_t most = BLOCK_BYTES / word_bytes[in_form];
     for (size_t start = 0; start < words; start += most) {
         size_t block = words - start < most ? words - start : most;
-        size_t offset = start * word_bytes[PYCOLL_PARTIAL];
+        size_t offset = start * word_bytes[in_form];
         const char *sums = (const char *)in[value == 0] + offset;
+        const char *scales = (const char *)reduction->scales + start * word_bytes[PYCOLL_SCALE];
+        char *target = (char *)out + start * word_bytes[out_form];
         for (size_t turn = 2; turn < inputs; turn++, sums = running) {
-            add_reproducible_sums(loops, running, sums,
+            add_reproducible_sums(loops, in_form, running, sums,
                                   (const char *)in[turn - (turn <= value)] + offset, block);
         }
-        loops->next_term((char *)out + offset, sums,
-                         (const char *)in[value] + start * word_bytes[PYCOLL_VALUE],
-                         (const char *)reduction->scales + start * word_bytes[PYCOLL_SCALE], block);
+        terms.next(out_form == in_form ? target : running, sums,
+                   (const char *)in[value] + start * word_bytes[PYCOLL_VALUE], scales, block);
+        if (out_form != in_form) {
+            loops->lengthen(target, running, scales, block);
+        }
+    }
+}
+
+void pycoll_reduce_short(const pycoll_reduction *reduction, void *out, pycoll_form out_form,
+                         const void *const *in, size_t inputs, size_t value, size_t count) {
+    if (inputs == 1) {
+        pycoll_reduce(reduction, out, out_form, in, 1, PYCOLL_VALUE, count);
+    } else {
+        mix_reproducibly(reduction, out, out_form, in, inputs, PYCOLL_SHORT, value, count);
     }
 }
 
@@ -389,7 +408,7 @@ void pycoll_reduce_mixed(const pycoll_reduction *reduction, void *out, const voi
     } else if (reduction->sums == PYCOLL_NARROW) {
         mix_narrowly(reduction, out, in, inputs, value, count);
     } else {
-        mix_reproducibly(reduction, out, in, inputs, value, count);
+        mix_reproducibly(reduction, out, PYCOLL_PARTIAL, in, inputs, PYCOLL_PARTIAL, value, count);
     }
 }
 

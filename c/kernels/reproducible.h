@@ -4,16 +4,17 @@
  * An element's *scale* is the largest exponent e among its terms. Each term is first rounded to a
  * multiple of a quantum that depends on e alone:
  *
- *            2^(e+21)        2^(e+1)            2^(e-32)           2^(e-65)
- *     float32   |  2^20 ranks   |   kept bits      |
- *     float64   |  2^20 ranks   |   upper part     |   lower part     |
- *               '------------ 53 bits -------------'
+ *            2^(e+21)        2^(e+1)       2^(e-26)  2^(e-32)      2^(e-65)
+ *     float32   |  2^20 ranks   |  kept bits  |
+ *     float64   |  2^20 ranks   |   upper part          |  lower part  |
+ *               '--------------- 53 bits ---------------'
  *
  * A double then adds those multiples without error, so in any order, and the total is rounded once.
  * 16-bit floats are widened to float32. A float64 takes two doubles.
  *
  * A term below the quantum becomes zero, and any other that loses bits is rounded to odd. The lost
- * bits thus still break a tie, and the sum of two terms is exactly IEEE's. */
+ * bits thus still break a tie, and the sum of two terms is exactly IEEE's. A float32 keeps just the
+ * three extra bits that this takes, so that 16 terms fit a *short* sum: an int32 of quanta. */
 #ifndef PYCOLL_KERNELS_REPRODUCIBLE_H
 #define PYCOLL_KERNELS_REPRODUCIBLE_H
 
@@ -24,6 +25,7 @@
 
 enum {
     KEPT_BITS = DBL_MANT_DIG - PYCOLL_REPRODUCIBLE_RANK_BITS, /* of the largest term, in a double */
+    F32_KEPT_BITS = FLT_MANT_DIG + 3,
     F32_FRACTION_BITS = FLT_MANT_DIG - 1,
     F64_FRACTION_BITS = DBL_MANT_DIG - 1,
     /* The upper part of a float64 is shrunk by this many binades, so that no sum of them overflows.
@@ -63,19 +65,68 @@ PYCOLL_INLINE double round_to_digits(double x, int digits) {
     return double_of(bits >> drop << drop);
 }
 
+/* ---- Short sums ---- */
+
+/* Under the scale of infinities, a short sum counts them instead. A NaN is one of each. */
+enum { INFINITE_SCALE = 255, PLUS_INFINITY = 1, MINUS_INFINITY = 1 << 8 };
+
+_Static_assert(PYCOLL_MOST_SHORT_TERMS <= 1 << (31 - F32_KEPT_BITS), "a short sum cannot overflow");
+
+/* It takes two factors, since a float32 may not hold their product. The first is 0 under the scale
+ * of infinities. */
+PYCOLL_INLINE int32_t short_term(float x, uint32_t scale) {
+    float shrunk = x * float_of((INFINITE_SCALE - scale) << F32_FRACTION_BITS);
+    float quanta = shrunk * (1 << (F32_KEPT_BITS - 2));
+    quanta = __builtin_fabsf(quanta) >= 1 ? quanta : 0;
+    float below = __builtin_floorf(quanta);
+    int32_t to_odd = (int32_t)below | (below != quanta);
+    return to_odd + (x <= FLT_MAX ? 0 : PLUS_INFINITY) + (x >= -FLT_MAX ? 0 : MINUS_INFINITY);
+}
+
+static void lengthen(void *out, const void *short_sums, const void *scales, size_t count) {
+    const uint64_t rebias = DBL_MAX_EXP - FLT_MAX_EXP - (F32_KEPT_BITS - 1);
+    INDEPENDENT for (size_t i = 0; i < count; i++) {
+        int32_t sum = (int32_t)((const any_u32 *)short_sums)[i];
+        uint32_t scale = ((const any_u8 *)scales)[i];
+        float infinite = (sum & (MINUS_INFINITY - 1) ? __builtin_inff() : 0) -
+                         (sum >= MINUS_INFINITY ? __builtin_inff() : 0);
+        double finite = sum * double_of((scale + rebias) << F64_FRACTION_BITS);
+        ((any_f64 *)out)[i] = finite + (scale == INFINITE_SCALE ? infinite : 0);
+    }
+}
+
+#define SHORT_TERMS(F, load)                                                                       \
+    static void first_short_##F(void *sums, const void *values, const void *scales,                \
+                                size_t count) {                                                    \
+        INDEPENDENT for (size_t i = 0; i < count; i++) {                                           \
+            ((any_u32 *)sums)[i] =                                                                 \
+                (uint32_t)short_term(load(values, i), ((const any_u8 *)scales)[i]);                \
+        }                                                                                          \
+    }                                                                                              \
+    static void next_short_##F(void *out, const void *sums, const void *values,                    \
+                               const void *scales, size_t count) {                                 \
+        INDEPENDENT for (size_t i = 0; i < count; i++) {                                           \
+            int32_t term = short_term(load(values, i), ((const any_u8 *)scales)[i]);               \
+            ((any_u32 *)out)[i] = ((const any_u32 *)sums)[i] + (uint32_t)term;                     \
+        }                                                                                          \
+    }
+
+/* ---- Partial results ---- */
+
 /* A format F has F_scale_of an element; F_enter, which stores an element as a partial result, or
  * adds it to one; and F_total, the value of a partial result. Adding 0 makes every zero positive.
  */
 #define ONE_DOUBLE(F, digits, load)                                                                \
     typedef any_u8 F##_scale;                                                                      \
-    enum { F##_doubles = 1 };                                                                      \
+    enum { F##_doubles = 1, F##_short_bytes = sizeof(int32_t) };                                   \
+    SHORT_TERMS(F, load)                                                                           \
     PYCOLL_INLINE F##_scale F##_scale_of(const void *values, size_t i) {                           \
         return (F##_scale)f32_exponent(load(values, i));                                           \
     }                                                                                              \
     PYCOLL_INLINE void F##_enter(any_f64 *out, bool adds, const any_f64 *sums, const void *values, \
                                  int32_t scale, size_t i) {                                        \
         float x = load(values, i);                                                                 \
-        double term = f32_cut(x, scale - f32_exponent(x) + FLT_MANT_DIG - KEPT_BITS, true);        \
+        double term = f32_cut(x, scale - f32_exponent(x) + FLT_MANT_DIG - F32_KEPT_BITS, true);    \
         out[i] = adds ? sums[i] + term : term;                                                     \
     }                                                                                              \
     PYCOLL_INLINE float F##_total(const any_f64 *sums, size_t i, bool divides, double divisor) {   \
@@ -93,7 +144,9 @@ ONE_DOUBLE(bf16, 8, bf16_load_value)
 ONE_DOUBLE(f32, FLT_MANT_DIG, f32_load_value)
 
 typedef any_u16 f64_scale;
-enum { f64_doubles = 2 };
+enum { f64_doubles = 2, f64_short_bytes = 0 };
+#define first_short_f64 NULL
+#define next_short_f64 NULL
 
 PYCOLL_INLINE f64_scale f64_scale_of(const void *values, size_t i) {
     int64_t exponent = f64_exponent(f64_load_value(values, i));
@@ -152,11 +205,13 @@ PYCOLL_INLINE double f64_total(const any_f64 *sums, size_t i, bool divides, doub
     }                                                                                              \
     static const pycoll_reproducible_loops reproducible_##F = {                                    \
         .raise_scales = raise_scales_##F,                                                          \
-        .first_term = first_term_##F,                                                              \
-        .next_term = next_term_##F,                                                                \
+        .terms = {first_term_##F, next_term_##F},                                                  \
+        .short_terms = {first_short_##F, next_short_##F},                                          \
+        .lengthen = lengthen,                                                                      \
         .total = total_##F,                                                                        \
         .two_terms = two_terms_##F,                                                                \
-        .word_bytes = {F##_value_bytes, F##_doubles * sizeof(double), sizeof(F##_scale)}};
+        .word_bytes = {F##_value_bytes, F##_doubles * sizeof(double), sizeof(F##_scale),           \
+                       F##_short_bytes}};
 
 REPRODUCIBLE(f16)
 REPRODUCIBLE(bf16)

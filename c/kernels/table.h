@@ -24,12 +24,17 @@ typedef struct {
     unsigned char word_bytes[2];      /* by form */
 } pycoll_loops;
 
+/* Those that enter values into sums of one form. */
+typedef struct {
+    void (*first)(void *sums, const void *values, const void *scales, size_t count);
+    void (*next)(void *out, const void *sums, const void *values, const void *scales, size_t count);
+} pycoll_term_loops;
+
 /* The loops of one format's reproducible sum, which count in words too. */
 typedef struct {
     void (*raise_scales)(void *scales, const void *values, size_t count);
-    void (*first_term)(void *sums, const void *values, const void *scales, size_t count);
-    void (*next_term)(void *out, const void *sums, const void *values, const void *scales,
-                      size_t count);
+    pycoll_term_loops terms, short_terms;
+    void (*lengthen)(void *out, const void *short_sums, const void *scales, size_t count);
     void (*total)(void *values, const void *sums, size_t count, double divisor);
     void (*two_terms)(void *out, void *copy, const void *left, const void *right, size_t count);
     unsigned char word_bytes[PYCOLL_FORMS];

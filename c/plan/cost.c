@@ -37,6 +37,14 @@ pycoll_cost_term *pycoll_add_pipeline_term(pycoll_costing *costing, int axis, do
     return term;
 }
 
+void pycoll_narrow_first_term(const pycoll_costing *costing, pycoll_cost_term *term, bool is_ring) {
+    if (term != costing->terms)
+        return;
+    bool is_short = is_ring && term->steps < PYCOLL_MOST_SHORT_TERMS;
+    double later = is_short ? costing->short_width : 1;
+    term->bytes *= (fmin(costing->value_width, later) + (term->steps - 1) * later) / term->steps;
+}
+
 void pycoll_cut_term_into_laps(const pycoll_costing *costing, pycoll_cost_term *term) {
     double laps = fmax(1, ceil(term->bytes / costing->segment_bytes - 1e-9));
     term->bytes /= laps;
@@ -71,8 +79,6 @@ typedef struct {
     double leaders; /* the ranks of a node that share its links */
     bool runs[WAYS];
     double unit_bytes[WAYS], segment_bytes; /* on the network */
-    double
-        saved_by_values; /* of a message, if it has the rank's own values and no partial results */
     int terms;
     demand term[PYCOLL_MAX_COST_TERMS][WAYS];
     demand whole;
@@ -168,10 +174,16 @@ static void list_terms(const account *books, int lane, double twins, double unit
                                 .opposed = twins > 1,
                                 .bytes = units * unit_bytes,
                                 .chunk_bytes = (double)schedule->chunk * unit_bytes,
-                                .segment_bytes = books->segment_bytes};
+                                .segment_bytes = books->segment_bytes,
+                                .value_width = 1,
+                                .short_width = 1};
+    if (way == COMBINE && books->setup->embedding->most_local == 1) {
+        size_t short_bytes = pycoll_unit_bytes(books->call, PYCOLL_SHORT_SUMS);
+        costing->value_width = books->unit_bytes[DISTRIBUTE] / unit_bytes;
+        costing->short_width =
+            schedule->short_sums && short_bytes > 0 ? (double)short_bytes / unit_bytes : 1;
+    }
     schedule->entry->cost_terms(costing);
-    if (way == COMBINE && costing->count > 0)
-        costing->terms->bytes *= 1 - costing->terms->untouched * books->saved_by_values;
 }
 
 /* Enter `fragments` fragments of `units` on a lane and its twin. */
@@ -361,9 +373,7 @@ static double pipeline_s(const pycoll_setup *setup, const pycoll_call *call,
                      .fewest_later_steps = INFINITY,
                      .runs = {reduces, both_ways || !reduces},
                      .unit_bytes = {wire_bytes, result_bytes},
-                     .segment_bytes = segment_bytes,
-                     .saved_by_values =
-                         setup->embedding->most_local == 1 ? 1 - result_bytes / wire_bytes : 0};
+                     .segment_bytes = segment_bytes};
     const pycoll_grid *grid = pycoll_grid_of(setup, schedule);
     int twins = grid && schedule->lanes > grid->axes ? 2 : 1;
     double fragments = 1;

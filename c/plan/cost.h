@@ -18,10 +18,9 @@ typedef struct {
     double steps;     /* from the first rank's start to the last rank's end */
     double rounds;    /* of those, the ones in which one rank has work */
     double sends;     /* per round, and as many receives */
-    double served; /* if not 0, the messages that the busiest core pays for, in place of `sends` */
-    double adds;   /* messages added per round */
-    double untouched; /* in a first term, the part of the steps that send only own operands */
-    double sharing;   /* messages on the busiest link per round, the opposite lane's included */
+    double served;  /* if not 0, the messages that the busiest core pays for, in place of `sends` */
+    double adds;    /* messages added per round */
+    double sharing; /* messages on the busiest link per round, the opposite lane's included */
     double both_ways; /* the load of reducing and distributing together, over that of one of them */
 } pycoll_cost_term;
 
@@ -37,6 +36,7 @@ struct pycoll_costing {
     bool opposed; /* every lane has a twin in the other direction */
     double bytes; /* what is left of the share */
     double chunk_bytes, segment_bytes;
+    double value_width, short_width; /* over that of the partial results, where they may stand in */
     int count;
     pycoll_cost_term terms[PYCOLL_MAX_COST_TERMS];
 };
@@ -47,6 +47,9 @@ pycoll_cost_term *pycoll_add_term(pycoll_costing *costing, int axis, double step
 /* Append a pipeline that carries `bytes`, a chunk at a time, over `depth` links in a row. */
 pycoll_cost_term *pycoll_add_pipeline_term(pycoll_costing *costing, int axis, double bytes,
                                            int depth);
+
+/* A fragment's first term sends values in its first step. A ring may go on with short sums. */
+void pycoll_narrow_first_term(const pycoll_costing *costing, pycoll_cost_term *term, bool is_ring);
 
 /* Cut a term's messages into the schedule's segments. */
 void pycoll_cut_term_into_laps(const pycoll_costing *costing, pycoll_cost_term *term);

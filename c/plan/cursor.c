@@ -103,7 +103,7 @@ void pycoll_build_fragment(pycoll_cursor *cursor, pycoll_range fragment) {
                               .out = {PYCOLL_OUT, fragment.begin}};
     cursor->phases = 0;
     cursor->current = fragment;
-    cursor->stage_units = 0;
+    cursor->stage_units = cursor->short_units = 0;
     (entry->program ? entry->program : pycoll_build_routed)(&builder);
 }
 
@@ -157,7 +157,9 @@ static size_t inbox_bytes_of(const pycoll_phase *phase, size_t most_between_node
         return 0;
     size_t units =
         phase->row.within_node ? phase->inbox : pycoll_min(phase->inbox, most_between_nodes);
-    return units * pycoll_unit_bytes(&phase->plan->call, phase->from);
+    /* Short sums come in fewer and longer segments than `inbox` allows for. */
+    pycoll_buffer widest = phase->from == PYCOLL_SHORT_SUMS ? PYCOLL_STAGE : phase->from;
+    return units * pycoll_unit_bytes(&phase->plan->call, widest);
 }
 
 /* No part of a smaller fragment is larger than the same part of the largest. Uneven parts need no
@@ -181,6 +183,9 @@ pycoll_scratch pycoll_plan_scratch(const pycoll_plan *plan) {
         scratch.stage_bytes =
             pycoll_max(scratch.stage_bytes, pycoll_min(cursor.stage_units, most_staged) *
                                                 pycoll_unit_bytes(&plan->call, PYCOLL_STAGE));
+        scratch.short_sums_bytes =
+            pycoll_max(scratch.short_sums_bytes,
+                       cursor.short_units * pycoll_unit_bytes(&plan->call, PYCOLL_SHORT_SUMS));
         for (int at = 0; at < cursor.phases; at++)
             scratch.inbox_bytes =
                 pycoll_max(scratch.inbox_bytes, inbox_bytes_of(&cursor.program[at], most_received));

@@ -15,7 +15,7 @@ pycoll_phase *pycoll_add_phase(pycoll_builder *builder,
     phase->inbox = 0;
     phase->cursor = builder->cursor;
     phase->positions = builder->positions;
-    phase->stage_units = phase->transit_origin = 0;
+    phase->stage_units = phase->transit_origin = phase->short_units = 0;
     phase->symmetric = false;
     phase->returns_result = phase->zero_copy = false;
     phase->row.within_node = false;

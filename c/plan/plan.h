@@ -83,9 +83,10 @@ typedef struct {
     pycoll_method method;
     const pycoll_method_entry *entry; /* the method's row in the table of select.c */
     bool flat;                        /* swing only: take the nodes as one row, not axis by axis */
-    bool unstaged; /* allgather only: each piece of a part is a message, from output to output */
-    int radix;     /* bruck only: a round sends one message less than this */
-    int swaps;     /* swing only: the last rounds, which swap their range and do not halve it */
+    bool unstaged;   /* allgather only: each piece of a part is a message, from output to output */
+    bool short_sums; /* a first ring of few enough nodes passes those on */
+    int radix;       /* bruck only: a round sends one message less than this */
+    int swaps;       /* swing only: the last rounds, which swap their range and do not halve it */
     int lanes;
     pycoll_lane lane[PYCOLL_MAX_LANES];
     int window; /* slots per lane */
@@ -147,15 +148,22 @@ typedef struct {
 
 /* The stage is a slot's own copy of its fragment. If the call reduces, it holds partial results,
  * and the other two hold values. An aggregator's output is its stage's memory. A reproducible
- * sum also keeps the scales of its whole fragment. */
-typedef enum { PYCOLL_IN, PYCOLL_OUT, PYCOLL_STAGE, PYCOLL_SCALES } pycoll_buffer;
+ * sum also keeps the scales of its whole fragment, and the short sums that it passes on. */
+typedef enum {
+    PYCOLL_IN,
+    PYCOLL_OUT,
+    PYCOLL_STAGE,
+    PYCOLL_SCALES,
+    PYCOLL_SHORT_SUMS
+} pycoll_buffer;
 
-enum { PYCOLL_BUFFERS = PYCOLL_SCALES + 1 };
+enum { PYCOLL_BUFFERS = PYCOLL_SHORT_SUMS + 1 };
 
 static inline pycoll_form pycoll_form_of(pycoll_buffer buffer) {
-    return buffer == PYCOLL_STAGE    ? PYCOLL_PARTIAL
-           : buffer == PYCOLL_SCALES ? PYCOLL_SCALE
-                                     : PYCOLL_VALUE;
+    return buffer == PYCOLL_STAGE        ? PYCOLL_PARTIAL
+           : buffer == PYCOLL_SCALES     ? PYCOLL_SCALE
+           : buffer == PYCOLL_SHORT_SUMS ? PYCOLL_SHORT
+                                         : PYCOLL_VALUE;
 }
 
 /* The bytes in one unit of the offsets and counts of `buffer`. */
@@ -164,7 +172,7 @@ size_t pycoll_unit_bytes(const pycoll_call *call, pycoll_buffer buffer);
 typedef struct {
     size_t stage_bytes;
     size_t inbox_bytes; /* for the messages that one step reduces or scatters */
-    size_t scales_bytes;
+    size_t scales_bytes, short_sums_bytes;
 } pycoll_scratch;
 
 /* What each slot needs. It does not depend on the plan's offsets. */
@@ -275,7 +283,8 @@ struct pycoll_phase {
     /* If not 0, a stage of this size is enough: `kept` lies at its start, and any other range at
      * `transit_origin` plus the `posted_at` that the verbs are given. */
     size_t stage_units, transit_origin;
-    bool symmetric; /* reducing leaves everyone with the result, so nothing is distributed */
+    size_t short_units; /* if not 0, it can pass on short sums, with room for this many */
+    bool symmetric;     /* reducing leaves everyone with the result, so nothing is distributed */
     bool returns_result, zero_copy;
     pycoll_action action;
     pycoll_buffer from, to;
@@ -288,7 +297,7 @@ struct pycoll_phase {
     union {
         struct {
             int direction;
-            size_t segment; /* the longest message */
+            size_t segment; /* the longest message of partial results */
         } ring;
         struct {
             int peer;
@@ -326,13 +335,13 @@ struct pycoll_cursor {
     const pycoll_lane *lane;
     pycoll_range rest;
     size_t fragment, next_fragment;
-    pycoll_range current; /* the fragment under way */
-    size_t number;        /* of that fragment: a lane deals them to its slots in turn */
-    pycoll_layout layout; /* of the user's buffer, for that fragment */
-    bool in_owners_order; /* of the layout's parts, else in the order of the ranks */
-    size_t stage_units;   /* that the fragment uses */
-    bool finds_scales;    /* the program is the first of the fragment's two */
-    size_t steps;         /* taken in the fragment */
+    pycoll_range current;            /* the fragment under way */
+    size_t number;                   /* of that fragment: a lane deals them to its slots in turn */
+    pycoll_layout layout;            /* of the user's buffer, for that fragment */
+    bool in_owners_order;            /* of the layout's parts, else in the order of the ranks */
+    size_t stage_units, short_units; /* that the fragment uses */
+    bool finds_scales;               /* the program is the first of the fragment's two */
+    size_t steps;                    /* taken in the fragment */
     int phases, phase;
     size_t index;
     pycoll_phase program[PYCOLL_MAX_PHASES];

@@ -47,6 +47,14 @@ static pycoll_phase *move(pycoll_builder *builder, pycoll_range range, pycoll_pl
     return phase;
 }
 
+/* The stage then only holds what the phase keeps. */
+static void pass_on_short_sums(pycoll_phase *phase) {
+    phase->from = PYCOLL_SHORT_SUMS;
+    phase->transit_origin = 0;
+    phase->cursor->short_units = phase->short_units;
+    phase->stage_units = phase->cursor->stage_units = pycoll_max(1, phase->kept.count);
+}
+
 /* Let the first phase work on the user's buffer, through a stage that is compact if that is
  * smaller. Returns where the other phases find the range that it keeps. */
 static pycoll_place work_through_stage(pycoll_phase *phase, pycoll_action action, pycoll_place user,
@@ -59,6 +67,8 @@ static pycoll_place work_through_stage(pycoll_phase *phase, pycoll_action action
     if (phase->stage_units >= phase->range.count)
         phase->stage_units = 0;
     phase->cursor->stage_units = phase->stage_units ? phase->stage_units : phase->range.count;
+    if (phase->short_units > 0)
+        pass_on_short_sums(phase);
     return (pycoll_place){PYCOLL_STAGE, phase->stage_units ? -phase->kept.begin : 0};
 }
 

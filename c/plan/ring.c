@@ -24,6 +24,17 @@ static pycoll_range segment_of(const pycoll_phase *phase, int position, size_t i
     return pycoll_segment_of(phase, pycoll_block(phase, phase->row.length, position), index);
 }
 
+/* Short sums are half as wide as partial results, and so take half as many laps. */
+static size_t longest_short_segment(const pycoll_phase *phase) {
+    return phase->as.ring.segment * (phase->laps > 1 ? 2 : 1);
+}
+
+/* Where one of the places for segments starts. */
+static size_t place_at(const pycoll_phase *phase, size_t place) {
+    return place * (phase->from == PYCOLL_SHORT_SUMS ? longest_short_segment(phase)
+                                                     : phase->as.ring.segment);
+}
+
 static void distribute_round_cycle(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     const pycoll_row *row = &phase->row;
     int length = row->length, forward = phase->as.ring.direction > 0 ? 1 : length - 1;
@@ -35,8 +46,7 @@ static void distribute_round_cycle(const pycoll_phase *phase, size_t index, pyco
     pycoll_range segment = segment_of(phase, given, index);
 
     /* In a compact stage, two places take turns to be sent from and received in. */
-    size_t sent_at = distance % 2 * phase->as.ring.segment;
-    size_t received_at = phase->as.ring.segment - sent_at;
+    size_t sent_at = place_at(phase, distance % 2), received_at = place_at(phase, 1 - distance % 2);
 
     pycoll_step_copy(phase, step, segment, sent_at);
     pycoll_step_send(phase, step, next, segment, sent_at);
@@ -47,7 +57,7 @@ static void distribute_round_cycle(const pycoll_phase *phase, size_t index, pyco
 
 /* In a compact stage, the node's own block comes first, and then two places for each direction. */
 static size_t place_on_line(const pycoll_phase *phase, int direction, int distance) {
-    return (size_t)(1 + 2 * (direction > 0) + distance % 2) * phase->as.ring.segment;
+    return place_at(phase, 1 + 2 * (size_t)(direction > 0) + (size_t)distance % 2);
 }
 
 /* Every block moves away from its owner in both directions, one node a step. */
@@ -116,8 +126,10 @@ static void build_ring(pycoll_builder *builder, pycoll_row row, bool closed) {
     /* The first place is the node's own block. A cycle of one lap is done with it after one step.
      */
     phase->transit_origin = phase->laps == 1 ? 0 : block - (closed ? 0 : segment);
-    phase->stage_units =
-        phase->transit_origin + (closed ? PLACES_ON_CYCLE : PLACES_ON_LINE) * segment;
+    size_t places = closed ? PLACES_ON_CYCLE : PLACES_ON_LINE;
+    phase->stage_units = phase->transit_origin + places * segment;
+    if (builder->plan->schedule->short_sums && row.length <= PYCOLL_MOST_SHORT_TERMS)
+        phase->short_units = places * longest_short_segment(phase);
 }
 
 static int axis_in_turn(const pycoll_builder *builder, const pycoll_grid *grid, int turn) {
@@ -166,8 +178,8 @@ static void build_rooted_rings(pycoll_builder *builder, int root_node) {
 pycoll_cost_term *pycoll_add_ring_term(pycoll_costing *costing, int axis, double bytes) {
     double length = costing->grid->axis[axis].length;
     pycoll_cost_term *term = pycoll_add_term(costing, axis, length - 1, bytes / length);
+    pycoll_narrow_first_term(costing, term, true);
     pycoll_cut_term_into_laps(costing, term);
-    term->untouched = 1 / (length - 1);
     if (!costing->grid->axis[axis].closed) {
         /* A link that is the busiest while reducing is the idlest while distributing. */
         term->both_ways = length / (length - 1);

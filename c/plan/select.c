@@ -32,6 +32,7 @@ static pycoll_schedule cut(const pycoll_setup *setup, const pycoll_call *call,
                            pycoll_schedule schedule, int lanes) {
     schedule.lanes = lanes;
     schedule.banks = 1;
+    schedule.short_sums = pycoll_allows_short_sums(setup, call);
     (schedule.entry->cut ? schedule.entry->cut : pycoll_cut_pipeline)(setup, call, &schedule);
     return schedule;
 }

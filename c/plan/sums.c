@@ -4,10 +4,12 @@
  *
  *                    scales   reducing   distributing
  *     accurate         -         4            4
- *     reproducible   1 + 1       8            4
+ *     reproducible   1 + 1     4, then 8      4
  *     narrow           -         2            2
  *
- * A rank that adds all of an element's terms in one step, as on one node, needs no scales. */
+ * Its partial results are short round the first ring, which carries most of them, if that has few
+ * nodes. A rank that adds all of an element's terms in one step, as on one node, needs no scales.
+ */
 #include "plan/sums.h"
 
 #include "plan/phase.h"
@@ -44,6 +46,11 @@ pycoll_status pycoll_check_sums(const pycoll_setup *setup, const pycoll_call *ca
 bool pycoll_needs_scales(const pycoll_setup *setup, const pycoll_call *call,
                          const pycoll_schedule *schedule) {
     return call->sums == PYCOLL_REPRODUCIBLE && pycoll_is_staged(setup, call, schedule);
+}
+
+bool pycoll_allows_short_sums(const pycoll_setup *setup, const pycoll_call *call) {
+    return call->sums == PYCOLL_REPRODUCIBLE && pycoll_unit_bytes(call, PYCOLL_SHORT_SUMS) > 0 &&
+           setup->embedding->most_local == 1 && call->total == 0 && !pycoll_call_has_root(call);
 }
 
 /* The phases that bring an element's terms together can as well find the largest of their scales.

@@ -14,4 +14,7 @@ bool pycoll_needs_scales(const pycoll_setup *setup, const pycoll_call *call,
 /* Turn the program that has just been built for a fragment into that one. */
 void pycoll_find_scales_instead(pycoll_cursor *cursor);
 
+/* Whether a fragment's first phase has one term from each rank of its row, and room that fits. */
+bool pycoll_allows_short_sums(const pycoll_setup *setup, const pycoll_call *call);
+
 #endif

@@ -184,7 +184,6 @@ static void add_round_term(pycoll_costing *costing, int axis, pycoll_axis row, i
     double length = row.length, twins = costing->opposed ? 2 : 1;
     pycoll_cost_term *term = pycoll_add_term(costing, axis, 1, costing->bytes);
     term->distributes = halves;
-    term->untouched = 1;
 
     if (is_direct(row.length)) {
         term->bytes /= halves ? length : 1;
@@ -206,6 +205,7 @@ static void add_round_term(pycoll_costing *costing, int axis, pycoll_axis row, i
             reach(costing, term, swings ? length - 1 : apart, twins * fmin(length / 2, 2 * apart));
     }
     costing->bytes = term->bytes;
+    pycoll_narrow_first_term(costing, term, false);
 }
 
 void pycoll_add_swing_terms(pycoll_costing *costing, unsigned chosen) {

@@ -16,11 +16,15 @@ static bool reduces(const pycoll_phase *phase) {
     return phase->action == PYCOLL_COMBINE;
 }
 
+static bool is_kept(const pycoll_phase *phase, pycoll_range range) {
+    return range.begin - phase->kept.begin < phase->kept.count;
+}
+
 static size_t staged_at(const pycoll_phase *phase, pycoll_range range, size_t posted_at) {
     if (phase->stage_units == 0)
         return range.begin;
-    size_t within_kept = range.begin - phase->kept.begin;
-    return within_kept < phase->kept.count ? within_kept : phase->transit_origin + posted_at;
+    return is_kept(phase, range) ? range.begin - phase->kept.begin
+                                 : phase->transit_origin + posted_at;
 }
 
 static void append(pycoll_transfer *list, int *count, int peer, pycoll_buffer buffer, size_t offset,
@@ -54,6 +58,8 @@ static void store(const pycoll_phase *phase, pycoll_step *step, pycoll_range ran
 
 static void read_own(const pycoll_phase *phase, pycoll_step *step, pycoll_range range,
                      size_t posted_at) {
+    if (range.count > 0 && !is_kept(phase, range)) /* the result is a later step's message */
+        step->to = phase->from;
     append(step->receive, &step->receives, phase->plan->rank, phase->user.buffer,
            staged_at(phase, range, posted_at), range.count, phase->user.origin + range.begin);
 }
@@ -86,21 +92,24 @@ static void send_own(const pycoll_phase *phase, pycoll_step *step, int peer, pyc
         if (!phase->symmetric || step->receives == 0) /* there, all peers get the same range */
             read_own(phase, step, range, posted_at);
     } else {
-        append(step->send, &step->sends, peer, PYCOLL_STAGE, staged_at(phase, range, posted_at),
+        append(step->send, &step->sends, peer, phase->from, staged_at(phase, range, posted_at),
                range.count, posted_at);
     }
 }
 
 static void send(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,
                  size_t posted_at, bool from_result) {
-    size_t offset = (from_result ? phase->to_origin : phase->from_origin) + range.begin;
-    if (phase->access == PYCOLL_THROUGH_STAGE)
+    pycoll_place place = from_result ? (pycoll_place){phase->to, phase->to_origin}
+                                     : (pycoll_place){phase->from, phase->from_origin};
+    size_t offset = place.origin + range.begin;
+    if (phase->access == PYCOLL_THROUGH_STAGE) {
+        place.buffer = phase->from;
         offset = staged_at(phase, range, posted_at);
+    }
     if (phase->access == PYCOLL_BY_PIECES)
         append_pieces(phase, step->send, &step->sends, peer, range);
     else if (!is_local_pass(phase))
-        append(step->send, &step->sends, peer, from_result ? phase->to : phase->from, offset,
-               range.count, posted_at);
+        append(step->send, &step->sends, peer, place.buffer, offset, range.count, posted_at);
 }
 
 static void receive(const pycoll_phase *phase, pycoll_step *step, int peer, pycoll_range range,

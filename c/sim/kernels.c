@@ -28,6 +28,15 @@ static const struct reproducible_loops {
     [PYCOLL_COMPLEX64] = {6.8, 92.2, 104.2, 60.2}, [PYCOLL_COMPLEX128] = {36.4, 251.2, 256.8, 87.4},
 };
 
+static const struct short_loops {
+    double first, next, lengthen;
+} short_sums[PYCOLL_DTYPES] = {
+    [PYCOLL_FLOAT16] = {32.4, 33.0, 30.7},
+    [PYCOLL_BFLOAT16] = {31.7, 34.1, 30.7},
+    [PYCOLL_FLOAT32] = {30.6, 32.8, 30.7},
+    [PYCOLL_COMPLEX64] = {61.2, 65.6, 61.4},
+};
+
 static double accurate_cycles(pycoll_dtype dtype, pycoll_form out, double inputs, pycoll_form in) {
     const struct accurate_loops *of = &accurate[dtype];
     const double *next = in == PYCOLL_VALUE ? of->next : of->first[PYCOLL_PARTIAL];
@@ -55,6 +64,8 @@ static double reproducible_cycles(pycoll_dtype dtype, pycoll_form out, double in
     double total = out == PYCOLL_VALUE ? of->total : 0;
     if (in != PYCOLL_VALUE)
         return total;
+    if (out == PYCOLL_SHORT)
+        return short_sums[dtype].first + (inputs - 1) * short_sums[dtype].next;
     if (out == PYCOLL_VALUE && inputs == 2)
         return accurate_cycles(dtype, out, inputs, in);
     double scales = out == PYCOLL_PARTIAL ? 0 : inputs * of->raise_scales;
@@ -101,6 +112,7 @@ static bool is_live(const void *out, const void *in, size_t bytes) {
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 __typeof__(pycoll_reduce) __real_pycoll_reduce;
 __typeof__(pycoll_reduce_mixed) __real_pycoll_reduce_mixed;
+__typeof__(pycoll_reduce_short) __real_pycoll_reduce_short;
 __typeof__(pycoll_reduce_to_all) __real_pycoll_reduce_to_all;
 __typeof__(pycoll_relay) __real_pycoll_relay;
 
@@ -108,7 +120,8 @@ void __wrap_pycoll_reduce(const pycoll_reduction *reduction, void *out, pycoll_f
                           const void *const *in, size_t inputs, pycoll_form in_form, size_t count) {
     size_t in_bytes = pycoll_form_bytes(reduction, in_form);
     size_t out_bytes = pycoll_form_bytes(reduction, out_form);
-    bool reads_scales = in_form == PYCOLL_VALUE && out_form == PYCOLL_PARTIAL;
+    bool reads_scales =
+        in_form == PYCOLL_VALUE && (out_form == PYCOLL_PARTIAL || out_form == PYCOLL_SHORT);
     size_t scale_bytes = reads_scales ? pycoll_form_bytes(reduction, PYCOLL_SCALE) : 0;
     bool converts =
         in_bytes != out_bytes || (in_form != out_form && reduction->sums != PYCOLL_ACCURATE);
@@ -135,6 +148,23 @@ void __wrap_pycoll_reduce_mixed(const pycoll_reduction *reduction, void *out, co
                mixed_cycles(reduction, inputs));
     if (is_live(out, in[0], count * partial_bytes))
         __real_pycoll_reduce_mixed(reduction, out, in, inputs, value, count);
+}
+
+void __wrap_pycoll_reduce_short(const pycoll_reduction *reduction, void *out, pycoll_form out_form,
+                                const void *const *in, size_t inputs, size_t value, size_t count) {
+    if (inputs == 1) {
+        __wrap_pycoll_reduce(reduction, out, out_form, in, 1, PYCOLL_VALUE, count);
+        return;
+    }
+    const struct short_loops *of = &short_sums[reduction->dtype];
+    size_t out_bytes = pycoll_form_bytes(reduction, out_form);
+    run_kernel(count,
+               (inputs - 1) * pycoll_form_bytes(reduction, PYCOLL_SHORT) +
+                   pycoll_form_bytes(reduction, PYCOLL_VALUE) +
+                   pycoll_form_bytes(reduction, PYCOLL_SCALE) + out_bytes,
+               of->next + (out_form == PYCOLL_SHORT ? 0 : of->lengthen));
+    if (is_live(out, in[0], count * out_bytes))
+        __real_pycoll_reduce_short(reduction, out, out_form, in, inputs, value, count);
 }
 
 void __wrap_pycoll_reduce_to_all(const pycoll_reduction *reduction, void *const *arrays,

@@ -9,7 +9,8 @@ foreach source : core_sources
 endforeach
 
 charged_kernels = []
-foreach kernel : ['pycoll_reduce', 'pycoll_reduce_mixed', 'pycoll_reduce_to_all', 'pycoll_relay']
+reductions = ['pycoll_reduce', 'pycoll_reduce_mixed', 'pycoll_reduce_short', 'pycoll_reduce_to_all']
+foreach kernel : reductions + ['pycoll_relay']
     charged_kernels += f'-Wl,--wrap=@kernel@'
 endforeach
 

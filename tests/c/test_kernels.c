@@ -308,6 +308,18 @@ static void test_reproducible_bits(const char *set, pycoll_dtype dtype, pycoll_o
         expect_equal(&t, "reproducibly, in mixed forms", got, expected, bytes);
     }
 
+    for (size_t value = 0; value < 3 && pycoll_form_bytes(r, PYCOLL_SHORT) > 0; value++) {
+        const void *mixed[3];
+        pycoll_reduce(r, sums[0], PYCOLL_SHORT, backwards, 2, PYCOLL_VALUE, ELEMENTS);
+        pycoll_reduce_short(r, sums[0], PYCOLL_SHORT, (const void *[]){terms[2], sums[0]}, 2, 0,
+                            ELEMENTS);
+        convert(r, sums[1], PYCOLL_SHORT, terms[1], PYCOLL_VALUE);
+        mixed[value] = terms[0], mixed[(value + 1) % 3] = sums[0], mixed[(value + 2) % 3] = sums[1];
+        pycoll_reduce_short(r, sums[2], PYCOLL_PARTIAL, mixed, 3, value, ELEMENTS);
+        convert(r, got, PYCOLL_VALUE, sums[2], PYCOLL_PARTIAL);
+        expect_equal(&t, "reproducibly, in short sums", got, expected, bytes);
+    }
+
     /* Two terms have loops of their own, which are IEEE's addition. */
     pycoll_reduce(r, got, PYCOLL_VALUE, (const void *[]){terms[3], terms[2]}, 2, PYCOLL_VALUE,
                   ELEMENTS);
@@ -316,6 +328,29 @@ static void test_reproducible_bits(const char *set, pycoll_dtype dtype, pycoll_o
 
     pycoll_reduce_to_all(r, (void *[]){terms[2], terms[0], terms[3], terms[1]}, 4, ELEMENTS);
     expect_equal(&t, "reproducibly, to all", terms[0], expected, bytes);
+}
+
+static void test_fullest_short_sums(void) {
+    static const float terms[] = {
+        0x1.fffffep0F, -0x1.fffffep0F, 0x1.fffffep-127F / 2, FLT_MAX, INFINITY, -INFINITY, NAN};
+    enum { COUNT = sizeof terms / sizeof *terms };
+    unsigned char scales[COUNT];
+    int32_t sums[COUNT];
+    double lengthened[COUNT];
+    const void *in[PYCOLL_MOST_SHORT_TERMS];
+    pycoll_reduction r = {PYCOLL_FLOAT32, PYCOLL_SUM, 1, PYCOLL_REPRODUCIBLE, scales};
+    for (size_t i = 0; i < PYCOLL_MOST_SHORT_TERMS; i++) {
+        in[i] = terms;
+    }
+    pycoll_reduce(&r, scales, PYCOLL_SCALE, in, 1, PYCOLL_VALUE, COUNT);
+    pycoll_reduce(&r, sums, PYCOLL_SHORT, in, PYCOLL_MOST_SHORT_TERMS - 1, PYCOLL_VALUE, COUNT);
+    in[0] = sums;
+    pycoll_reduce_short(&r, lengthened, PYCOLL_PARTIAL, in, 2, 1, COUNT);
+    for (size_t i = 0; i < COUNT; i++) {
+        double exact = (double)terms[i] * PYCOLL_MOST_SHORT_TERMS;
+        EXPECT(isnan(exact) ? isnan(lengthened[i]) : lengthened[i] == exact, "term %zu gave %a", i,
+               lengthened[i]);
+    }
 }
 
 static void test_reproducible_answers(void) {
@@ -341,8 +376,8 @@ static void test_reproducible_answers(void) {
           {PYCOLL_SUM, {INFINITY, 1, -INFINITY}, NAN},
           {PYCOLL_SUM, {-0.0, -0.0, -0.0}, 0},
           {PYCOLL_SUM, {0x1p-149, 0x1p-126, 0x1p-148}, 0x1.000006p-126},
-          {PYCOLL_SUM, {1, 0x1p-32, -1}, 0x1p-32},
-          {PYCOLL_SUM, {1, 0x1.fp-33, -1}, 0},
+          {PYCOLL_SUM, {1, 0x1p-26, -1}, 0x1p-26},
+          {PYCOLL_SUM, {1, 0x1.fp-27, -1}, 0},
           {PYCOLL_SUM, {1, 0x1.00001p-24, 0}, 0x1.000002p0},
       };
     pycoll_reduction r = {.dtype = PYCOLL_FLOAT64, .ranks = 3, .sums = PYCOLL_REPRODUCIBLE};
@@ -452,6 +487,7 @@ int main(int argc, char **argv) {
             }
         }
         test_reproducible_answers();
+        test_fullest_short_sums();
         for (pycoll_dtype dtype = PYCOLL_FLOAT16; dtype <= PYCOLL_COMPLEX128; dtype++) {
             for (pycoll_op op = PYCOLL_SUM; op <= PYCOLL_AVG; op++) {
                 test_reproducible_bits(sets[i], dtype, op);

@@ -64,6 +64,7 @@ class Program:
     splits: Sequence[Sequence[int]] | None  # uneven parts' units, by sender and receiver
     sums: int = lib.PYCOLL_ACCURATE
     scales_bytes: int = 0
+    short_sums_bytes: int = 0
 
 
 def extract(
@@ -100,6 +101,7 @@ def extract(
         program.stage_bytes.append(scratch.stage_bytes)
         program.inbox_bytes.append(scratch.inbox_bytes)
         program.scales_bytes = scratch.scales_bytes
+        program.short_sums_bytes = scratch.short_sums_bytes
         for index, slot in enumerate(program.slots):
             lib.pycoll_cursor_start(cursor, plan, index)
             slot.append([])

@@ -180,7 +180,9 @@ def build(
         "lanes": schedule.lanes,
         "strands": slots,
         "scratch_bytes": slots
-        * max(s.stage_bytes + s.inbox_bytes + s.scales_bytes for s in scratches),
+        * max(
+            s.stage_bytes + s.inbox_bytes + s.scales_bytes + s.short_sums_bytes for s in scratches
+        ),
         "rings": _describe_rings(placement, schedule),
         "gap": {"hops": gap.hops, "ranks": list(gap.ranks)} if gap.hops > 1 else None,
         "surveyed_ranks": len(sources),

@@ -28,8 +28,16 @@ from pycoll._tools.plan.symbolic import (
 )
 
 IN, OUT, STAGE, SCALES = lib.PYCOLL_IN, lib.PYCOLL_OUT, lib.PYCOLL_STAGE, lib.PYCOLL_SCALES
+SHORT_SUMS = lib.PYCOLL_SHORT_SUMS
 VALUE, PARTIAL, SCALE = lib.PYCOLL_VALUE, lib.PYCOLL_PARTIAL, lib.PYCOLL_SCALE
-_BUFFER_NAMES = {IN: "input", OUT: "output", STAGE: "stage", SCALES: "scales"}
+SHORT, MOST_SHORT_TERMS = lib.PYCOLL_SHORT, lib.PYCOLL_MOST_SHORT_TERMS
+_BUFFER_NAMES = {
+    IN: "input",
+    OUT: "output",
+    STAGE: "stage",
+    SCALES: "scales",
+    SHORT_SUMS: "short sums",
+}
 
 
 def verify(program: Program, *, in_place: bool, one_hop: bool) -> list[list[Run]]:
@@ -69,6 +77,13 @@ class _Rank:
     at: int = 0
     unmatched: int = 0
     arrived: dict[int, _Message] = field(default_factory=dict)  # by index among the receives
+
+
+def _check_short_sum(runs: list[Run], *, has_own_values: bool) -> None:
+    if not has_own_values:
+        raise PlanError("short sums are added by a rank that cannot tell where their scales are")
+    if any(len(ranks_in(run.term.ranks)) > MOST_SHORT_TERMS for run in runs):
+        raise PlanError("a short sum has more terms than it has room for")
 
 
 class _Execution:
@@ -169,7 +184,8 @@ class _Execution:
     # ---- Memory
 
     def _form_of(self, buffer: int) -> int:
-        return int({STAGE: PARTIAL if self.two_forms else VALUE, SCALES: SCALE}.get(buffer, VALUE))
+        forms = {STAGE: PARTIAL if self.two_forms else VALUE, SCALES: SCALE, SHORT_SUMS: SHORT}
+        return int(forms.get(buffer, VALUE))
 
     def _span(self, rank: int, buffer: int, offset: int, units: int, *, write: bool) -> _Span:
         view = self.ranks[rank].views[buffer]
@@ -344,6 +360,8 @@ class _Execution:
             runs = first.runs
             for other in others:
                 runs = self.algebra.combine(runs, other.runs)
+            if step.target == SHORT_SUMS or step.origin == SHORT_SUMS:
+                _check_short_sum(runs, has_own_values=bool(values))
             targets = first.transfer.targets()
             for target, part in zip(targets, cut_runs(runs, (t.units for t in targets))):
                 view.memory.write(view.start + target.offset, part)
@@ -366,9 +384,12 @@ class _Execution:
             state.steps, state.at = self.program.slots[self.slot][rank], 0
             room = self.program.stage_bytes[rank]
             state.views[STAGE] = _View(Memory(), 0, room // self.unit_bytes[STAGE])
-            if self.program.scales_bytes:
-                scales = self.program.scales_bytes // self.unit_bytes[SCALES]
-                state.views[SCALES] = _View(Memory(), 0, scales)
+            for buffer, size in [
+                (SCALES, self.program.scales_bytes),
+                (SHORT_SUMS, self.program.short_sums_bytes),
+            ]:
+                if size:
+                    state.views[buffer] = _View(Memory(), 0, size // self.unit_bytes[buffer])
             if rank >= self.program.workers:
                 state.views[OUT] = _View(Memory(), 0, room // self.unit_bytes[OUT])
         for rank in range(len(self.ranks)):
