@@ -15,7 +15,7 @@ from pycoll._tools.plan.symbolic import PlanError
 from pycoll._tools.plan.verify import verify
 
 ROUTED = ["allreduce", "reduce_scatter", "allgather", "broadcast", "reduce"]
-NEIGHBOUR_ONLY = ("ring", "torus", "tree", "forest", "forest (parts)")
+NEIGHBOUR_ONLY = ("ring", "torus", "tree", "forest", "forest (parts)", "strips")
 KINDS = [
     ("float32", "sum"),
     ("bfloat16", "sum"),
@@ -162,6 +162,21 @@ def test_swing_holds_on_long_axes(topology, dtype):
     planner = Planner(Placement(topology, 21 if topology == "switch" else None))
     methods = verify_all(planner, Call(101, dtype=dtype, algorithm="swing"), in_place=True)
     assert methods == {"swing (bandwidth)", "swing (latency)"}
+
+
+@pytest.mark.parametrize("topology", ["3x3", "4x5", "8x3", "3x4x3", "tofu:2x2x2x2x3x2"])
+@pytest.mark.parametrize("in_place", [False, True])
+def test_most_places_in_a_strip_only_send(topology, in_place):
+    planner = Planner(Placement(topology), chunk_bytes=8)
+    call, ranks = Call(17, "reduce_scatter"), planner.placement.ranks
+    schedule = next(each for each in planner.candidates(call) if method_name(each) == "strips")
+    program = extract(planner, call, schedule)
+    verify(program, in_place=in_place, one_hop=True)
+
+    steps = [step for slot in program.slots for step in slot[0]]
+    added = sum(step.receives[0].units for step in steps if step.sends)
+    assert sum(send.units for step in steps for send in step.sends) == 17 * (ranks - 1)
+    assert added < 17 * ranks * 2 / 3
 
 
 def halving_swing(planner, call):

@@ -1,6 +1,7 @@
 /* Walking a slot's fragments, phases and steps, and the room that those need. */
 #include "plan/cursor.h"
 
+#include "plan/phase.h"
 #include "plan/program.h"
 #include "plan/sums.h"
 
@@ -157,9 +158,10 @@ static size_t inbox_bytes_of(const pycoll_phase *phase, size_t most_between_node
         return 0;
     size_t units =
         phase->row.within_node ? phase->inbox : pycoll_min(phase->inbox, most_between_nodes);
-    /* Short sums come in fewer and longer segments than `inbox` allows for. */
-    pycoll_buffer widest = phase->from == PYCOLL_SHORT_SUMS ? PYCOLL_STAGE : phase->from;
-    return units * pycoll_unit_bytes(&phase->plan->call, widest);
+    /* A form that is narrower than the network's may come in fewer and longer messages. */
+    const pycoll_plan *plan = phase->plan;
+    return units * pycoll_max(pycoll_unit_bytes(&plan->call, phase->from),
+                              pycoll_wire_unit_bytes(plan->setup, &plan->call, plan->schedule));
 }
 
 /* No part of a smaller fragment is larger than the same part of the largest. Uneven parts need no

@@ -25,11 +25,21 @@ static void send_to_row(const pycoll_phase *phase, pycoll_step *step, pycoll_ran
     }
 }
 
-/* An owner that distributes posts one piece, not one for each owner, so it can be longer. */
+/* An owner that distributes posts one piece, not one for each owner. */
+static bool posts_one_piece(const pycoll_phase *phase) {
+    return phase->count_steps && phase->action == PYCOLL_COPY && phase->access == PYCOLL_AS_WIRED &&
+           phase->addressing == PYCOLL_CONTIGUOUS;
+}
+
+/* That piece can be longer, and so can those whose form is narrower than the network's. */
 static size_t merged_pieces(const pycoll_phase *phase) {
-    bool only_copies = phase->action == PYCOLL_COPY && phase->access == PYCOLL_AS_WIRED &&
-                       phase->addressing == PYCOLL_CONTIGUOUS;
-    return phase->count_steps && only_copies ? (size_t)phase->as.direct.owners : 1;
+    if (!phase->count_steps)
+        return 1;
+    const pycoll_plan *plan = phase->plan;
+    size_t narrower =
+        pycoll_ceil_div(pycoll_wire_unit_bytes(plan->setup, &plan->call, plan->schedule),
+                        pycoll_unit_bytes(&plan->call, phase->from));
+    return narrower * (posts_one_piece(phase) ? (size_t)phase->as.direct.owners : 1);
 }
 
 static size_t count_merged_steps(const pycoll_phase *phase) {
@@ -39,14 +49,14 @@ static size_t count_merged_steps(const pycoll_phase *phase) {
 static void distribute_from_owners(const pycoll_phase *phase, size_t index, pycoll_step *step) {
     const pycoll_row *row = &phase->row;
     int owners = phase->as.direct.owners;
-    size_t merged = merged_pieces(phase), size = merged * phase->as.direct.piece;
+    size_t size = merged_pieces(phase) * phase->as.direct.piece;
 
     for (int turn = 0; turn < owners; turn++) {
         /* Each rank starts with another owner, so that no one link is everyone's first. */
         int owner = (row->position + turn) % owners;
         int position = phase->as.direct.first_owner + owner;
         pycoll_range piece = pycoll_piece(pycoll_block(phase, owners, owner), size, index);
-        size_t posted_at = merged > 1 ? 0 : (size_t)owner * size;
+        size_t posted_at = posts_one_piece(phase) ? 0 : (size_t)owner * size;
         if (position == row->position)
             send_to_row(phase, step, piece, posted_at);
         else if (row->position < row->length)
@@ -59,9 +69,9 @@ static void distribute_from_owners(const pycoll_phase *phase, size_t index, pyco
  * inbox for a piece from every other rank, so those pieces must fit a mailbox buffer too. */
 static size_t mailbox_piece(const pycoll_plan *plan, pycoll_row row, int owners) {
     const pycoll_embedding *embedding = plan->setup->embedding;
-    bool staged = pycoll_is_staged(plan->setup, &plan->call, plan->schedule);
-    size_t unit_bytes = pycoll_max(pycoll_unit_bytes(&plan->call, PYCOLL_IN),
-                                   staged ? pycoll_unit_bytes(&plan->call, PYCOLL_STAGE) : 0);
+    size_t unit_bytes =
+        pycoll_max(pycoll_unit_bytes(&plan->call, PYCOLL_IN),
+                   pycoll_wire_unit_bytes(plan->setup, &plan->call, plan->schedule));
     size_t pieces = (size_t)owners;
     if (embedding->nodes > 1 && plan->call.collective != PYCOLL_BROADCAST)
         pieces = pycoll_max(pieces, (size_t)row.length - 1);

@@ -24,6 +24,7 @@ core_sources += files(
     'ring_swing.c',
     'select.c',
     'shifts.c',
+    'strips.c',
     'sums.c',
     'swing.c',
     'traffic.c',

@@ -71,7 +71,7 @@ struct pycoll_method_entry {
 extern const pycoll_method_entry pycoll_by_ring, pycoll_by_torus;
 extern const pycoll_method_entry pycoll_by_tree, pycoll_by_forest, pycoll_by_forest_parts;
 extern const pycoll_method_entry pycoll_by_swing_bandwidth, pycoll_by_swing_latency;
-extern const pycoll_method_entry pycoll_by_ring_then_swing;
+extern const pycoll_method_entry pycoll_by_ring_then_swing, pycoll_by_strips;
 extern const pycoll_method_entry pycoll_by_node, pycoll_by_node_at_once;
 extern const pycoll_method_entry pycoll_by_zero_copy;
 extern const pycoll_method_entry pycoll_by_aggregators;

@@ -46,6 +46,7 @@ typedef enum {
     PYCOLL_BY_SWING_BANDWIDTH,
     PYCOLL_BY_SWING_LATENCY,
     PYCOLL_BY_RING_THEN_SWING,
+    PYCOLL_BY_STRIPS,       /* reduce_scatter: along trees with many leaves */
     PYCOLL_BY_NODE,         /* one node: each rank finishes a part */
     PYCOLL_BY_NODE_AT_ONCE, /* one node: each rank adds everything */
     PYCOLL_BY_ZERO_COPY,    /* one node: ranks reach into each other's buffers */

@@ -14,6 +14,7 @@ static const pycoll_method_entry *const table[PYCOLL_METHODS] = {
     [PYCOLL_BY_SWING_BANDWIDTH] = &pycoll_by_swing_bandwidth,
     [PYCOLL_BY_SWING_LATENCY] = &pycoll_by_swing_latency,
     [PYCOLL_BY_RING_THEN_SWING] = &pycoll_by_ring_then_swing,
+    [PYCOLL_BY_STRIPS] = &pycoll_by_strips,
     [PYCOLL_BY_NODE] = &pycoll_by_node,
     [PYCOLL_BY_NODE_AT_ONCE] = &pycoll_by_node_at_once,
     [PYCOLL_BY_ZERO_COPY] = &pycoll_by_zero_copy,

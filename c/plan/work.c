@@ -86,8 +86,7 @@ static void add_copies(pycoll_work *sum, const pycoll_cores *cores, double bytes
 static void add_node_rounds(pycoll_work *sum, const pycoll_cores *cores, const pycoll_setup *setup,
                             vector all, double ranks, double owners, bool reduces, double merged) {
     double share = all.value_bytes / owners;
-    double buffers = fmax(all.value_bytes, all.staged_bytes) / all.fragments /
-                     (double)pycoll_mailbox_buffer_bytes(setup);
+    double buffers = all.value_bytes / all.fragments / (double)pycoll_mailbox_buffer_bytes(setup);
     double rounds = all.fragments * ceil(buffers / merged);
     sum->fixed_s += rounds * setup->machine.node_latency_s;
     add_copies(sum, cores, all.value_bytes - share, rounds);
