@@ -6,10 +6,10 @@
  *
  * Two latencies, and n bytes each way on a node's link, where a ring puts 2n(p - 1)/p. Each of the
  * a aggregators adds n(p - 1)/a bytes. */
-#include "plan/cost.h"
 #include "plan/cut.h"
 #include "plan/direct.h"
 #include "plan/program.h"
+#include "plan/terms.h"
 
 #include <math.h>
 

@@ -9,8 +9,6 @@
  * fragment. */
 enum { STEP_BITS = 24 };
 
-enum { ENDING_PHASES = 3 }; /* where a range is doubled, they move 7/8 of it */
-
 size_t pycoll_most_fragments_in_slot(const pycoll_schedule *schedule) {
     size_t most = 0;
     for (int lane = 0; lane < schedule->lanes; lane++)
@@ -59,9 +57,14 @@ uint64_t pycoll_cursor_position(const pycoll_cursor *cursor) {
     return cursor->number * FRAGMENT_POSITIONS + (uint64_t)(skipped + cursor->phase);
 }
 
-static bool is_ending(const pycoll_cursor *cursor) {
-    return cursor->phases - cursor->phase <= ENDING_PHASES &&
-           cursor->program[cursor->phase].action == PYCOLL_COPY;
+/* Shorter messages wait for the core rather than for each other. */
+static bool distributes_long_messages(const pycoll_cursor *cursor) {
+    enum { EAGER_MESSAGES = 4 };
+    const pycoll_plan *plan = cursor->plan;
+    const pycoll_phase *phase = &cursor->program[cursor->phase];
+    return phase->action == PYCOLL_COPY &&
+           phase->kept.count * pycoll_unit_bytes(&plan->call, phase->from) >=
+               EAGER_MESSAGES * plan->setup->machine.eager_bytes;
 }
 
 pycoll_hold pycoll_cursor_hold(const pycoll_cursor *cursor) {
@@ -74,7 +77,7 @@ pycoll_hold pycoll_cursor_hold(const pycoll_cursor *cursor) {
     if (schedule->pacing == PYCOLL_START_TOGETHER && cursor->steps == 1)
         return (pycoll_hold){first, schedule->lanes, cursor->number * FRAGMENT_POSITIONS};
     if (schedule->pacing == PYCOLL_IN_STEP ||
-        (schedule->pacing == PYCOLL_END_TOGETHER && is_ending(cursor)))
+        (schedule->pacing == PYCOLL_END_TOGETHER && distributes_long_messages(cursor)))
         return (pycoll_hold){first, schedule->lanes, here};
     if (schedule->pacing == PYCOLL_IN_FILE && cursor->number >= abreast)
         return (pycoll_hold){first + lane, 1, here - abreast * FRAGMENT_POSITIONS + 1};

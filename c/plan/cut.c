@@ -284,9 +284,17 @@ void pycoll_cut_into_chunks(const pycoll_setup *setup, const pycoll_call *call, 
  * says, so a finer cut has to be clearly better. */
 static void cut_cheapest(const pycoll_setup *setup, const pycoll_call *call, size_t widest,
                          pycoll_schedule *best) {
-    const double clearly = 0.98;
+    const double clearly = 0.98, hopelessly = 1.5;
+    double rival_s = best->seconds;
     cut_in_best_laps(setup, call, 1, 1, best);
     pycoll_schedule trial = *best;
+    if (best->seconds > hopelessly * rival_s) { /* a usual window has most of a pipeline's gain */
+        cut_in_best_laps(setup, call, pycoll_min(widest, PYCOLL_USUAL_WINDOW), 1, &trial);
+        if (trial.seconds > hopelessly * rival_s) {
+            *best = trial.seconds < best->seconds ? trial : *best;
+            return;
+        }
+    }
     for (size_t window = 2; window <= widest; window += window < PYCOLL_USUAL_WINDOW ? 1 : 2) {
         /* A second slot abreast is all that a wider window than usual can gain. */
         bool may_gain =
@@ -298,6 +306,8 @@ static void cut_cheapest(const pycoll_setup *setup, const pycoll_call *call, siz
         /* While blocks go in segments, a wider window hardly adds messages. */
         if (trial.seconds < (trial.segment > 0 ? 1 : clearly) * best->seconds)
             *best = trial;
+        if (trial.seconds > hopelessly * best->seconds) /* more messages will be no better */
+            break;
         double coarser_s = INFINITY;
         for (size_t fragments = 2; fragments * window * (size_t)best->lanes <= pycoll_units(call);
              fragments = pycoll_max(fragments, pycoll_most_fragments_in_slot(&trial)) * 3 / 2) {
@@ -340,6 +350,7 @@ void pycoll_cut_pipeline(const pycoll_setup *setup, const pycoll_call *call,
     if (!may_skip_stage(setup, call, schedule))
         return;
     unstaged.unstaged = true;
+    unstaged.seconds = fmin(unstaged.seconds, schedule->seconds);
     cut_pipeline(setup, call, &unstaged);
     if (unstaged.seconds <= schedule->seconds)
         *schedule = unstaged;

@@ -2,8 +2,8 @@
 #ifndef PYCOLL_PLAN_FOREST_H
 #define PYCOLL_PLAN_FOREST_H
 
-#include "plan/cost.h"
 #include "plan/phase.h"
+#include "plan/terms.h"
 
 /* All nodes, in the tree's preorder. */
 pycoll_row pycoll_preorder_row(const pycoll_plan *plan, const pycoll_ordered_tree *tree);

@@ -2,8 +2,8 @@
 #ifndef PYCOLL_PLAN_HALVING_H
 #define PYCOLL_PLAN_HALVING_H
 
-#include "plan/cost.h"
 #include "plan/phase.h"
+#include "plan/terms.h"
 
 /* Append a phase that reduces `kept` here and `taken` at the peer. */
 pycoll_phase *pycoll_build_pair(pycoll_builder *builder, int peer, pycoll_range kept,

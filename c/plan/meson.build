@@ -1,4 +1,5 @@
 core_sources += files(
+    'account.c',
     'aggregators.c',
     'bruck.c',
     'call.c',
@@ -27,6 +28,7 @@ core_sources += files(
     'strips.c',
     'sums.c',
     'swing.c',
+    'terms.c',
     'traffic.c',
     'tree.c',
     'verbs.c',

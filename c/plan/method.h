@@ -6,7 +6,7 @@
 #include "plan/plan.h"
 
 typedef struct pycoll_builder pycoll_builder; /* phase.h */
-typedef struct pycoll_costing pycoll_costing; /* cost.h */
+typedef struct pycoll_costing pycoll_costing; /* terms.h */
 
 typedef enum {
     PYCOLL_UNFIT,

@@ -2,6 +2,7 @@
  *
  * Its cost is taken to be that of halving and doubling in rank order (Rabenseifner, ICCS 2004),
  * which most libraries use for long vectors. */
+#include "plan/cost.h"
 #include "plan/cut.h"
 #include "plan/phase.h"
 #include "plan/swing.h"

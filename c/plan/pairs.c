@@ -13,6 +13,7 @@
 #include "plan/parts.h"
 #include "plan/phase.h"
 #include "plan/shifts.h"
+#include "plan/terms.h"
 
 #include <math.h>
 

@@ -71,7 +71,7 @@ typedef enum {
     PYCOLL_UNPACED,
     PYCOLL_START_TOGETHER, /* all lanes start their k-th fragments together */
     PYCOLL_IN_STEP,        /* and also each phase of those */
-    PYCOLL_END_TOGETHER,   /* only the last few phases, which have the longest messages */
+    PYCOLL_END_TOGETHER,   /* only the phases that distribute in long messages */
     PYCOLL_IN_FILE         /* a fragment enters a phase once its lane's earlier ones have left it */
 } pycoll_pacing;
 

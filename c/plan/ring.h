@@ -2,8 +2,8 @@
 #ifndef PYCOLL_PLAN_RING_H
 #define PYCOLL_PLAN_RING_H
 
-#include "plan/cost.h"
 #include "plan/phase.h"
+#include "plan/terms.h"
 
 /* Reduce along one axis of the schedule's grid. */
 void pycoll_build_ring(pycoll_builder *builder, int axis);

@@ -40,12 +40,14 @@ static pycoll_schedule cut(const pycoll_setup *setup, const pycoll_call *call,
 
 /* With all its lanes; and with one, which sends fewer messages, unless the user named the rings. */
 static int list_cuts(const pycoll_setup *setup, const pycoll_call *call, pycoll_method method,
-                     bool flat, pycoll_schedule *schedules) {
-    pycoll_schedule blank = {.method = method, .entry = table[method], .flat = flat};
+                     bool flat, double rival_s, pycoll_schedule *schedules) {
+    pycoll_schedule blank = {
+        .method = method, .entry = table[method], .flat = flat, .seconds = rival_s};
     int lanes = pycoll_most_lanes(setup, call, &blank);
     schedules[0] = cut(setup, call, blank, lanes);
     if (lanes == 1 || call->algorithm == PYCOLL_RING || call->algorithm == PYCOLL_TORUS)
         return 1;
+    blank.seconds = fmin(rival_s, schedules->seconds);
     schedules[1] = cut(setup, call, blank, 1);
     return 2;
 }
@@ -58,22 +60,27 @@ static pycoll_fitness fitness_of(const pycoll_setup *setup, const pycoll_call *c
 int pycoll_candidates(const pycoll_setup *setup, const pycoll_call *call,
                       pycoll_schedule candidates[PYCOLL_MAX_CANDIDATES]) {
     int count = 0;
+    double best_s = INFINITY;
     for (int method = 0; method < PYCOLL_METHODS; method++) {
         for (int flat = 0; flat <= table[method]->has_flat_form; flat++) {
             pycoll_fitness fitness = fitness_of(setup, call, method, flat);
             if (fitness == PYCOLL_FORBIDDEN)
                 return 0;
             if (fitness == PYCOLL_REQUIRED)
-                return list_cuts(setup, call, (pycoll_method)method, flat, candidates);
-            if (fitness == PYCOLL_COMPETES)
-                count += list_cuts(setup, call, (pycoll_method)method, flat, candidates + count);
+                return list_cuts(setup, call, (pycoll_method)method, flat, INFINITY, candidates);
+            if (fitness != PYCOLL_COMPETES)
+                continue;
+            pycoll_schedule cuts[2];
+            int listed = list_cuts(setup, call, (pycoll_method)method, flat, best_s, cuts);
+            for (int at = 0; at < listed; at++) {
+                if (call->sums == PYCOLL_NARROW && pycoll_has_long_chain(setup, &cuts[at]))
+                    continue;
+                best_s = fmin(best_s, cuts[at].seconds);
+                candidates[count++] = cuts[at];
+            }
         }
     }
-    int fit = 0;
-    for (int at = 0; at < count; at++)
-        if (call->sums != PYCOLL_NARROW || !pycoll_has_long_chain(setup, &candidates[at]))
-            candidates[fit++] = candidates[at];
-    return fit;
+    return count;
 }
 
 /* The algorithm that a profile found to beat the model at about this size, if it may run. */

@@ -194,7 +194,7 @@ static void add_round_term(pycoll_costing *costing, int axis, pycoll_axis row, i
         term->bytes /= halves ? 2 : 1;
         bool swings = costing->schedule->method != PYCOLL_BY_SWING_LATENCY ||
                       brackets_alike(costing->call, row.length);
-        double apart = swings ? fabs(1 - pow(-2, round + 1)) / 3 : ldexp(1, round);
+        double apart = swings ? fabs((double)(int)swing_distance(round)) : ldexp(1, round);
         apart *= length / ldexp(1, ilogb(length)); /* a shortened axis has gaps */
         if (row.closed)
             reach(costing, term, apart,
@@ -313,8 +313,9 @@ static int count_rounds(const pycoll_setup *setup, const pycoll_schedule *schedu
 static void cut_with_swaps(const pycoll_setup *setup, const pycoll_call *call,
                            pycoll_schedule *best) {
     int most = (int)fmin(MOST_SWAPS, count_rounds(setup, best) - 1);
+    double rival_s = best->seconds;
     pycoll_cut_pipeline(setup, call, best);
-    if (!may_swap(call) || pycoll_most_fragments_in_slot(best) > 1)
+    if (!may_swap(call) || pycoll_most_fragments_in_slot(best) > 1 || best->seconds > 2 * rival_s)
         return;
     for (pycoll_schedule trial = *best; trial.swaps++ < most; *best = trial) {
         pycoll_cut_pipeline(setup, call, &trial);
@@ -333,7 +334,6 @@ const pycoll_method_entry pycoll_by_swing_bandwidth = {
     .shape = bandwidth_shape,
     .cut = cut_with_swaps,
     .cost_terms = pycoll_swing_cost_terms,
-    .changes_links = true,
 };
 
 const pycoll_method_entry pycoll_by_swing_latency = {

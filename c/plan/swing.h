@@ -2,7 +2,7 @@
 #ifndef PYCOLL_PLAN_SWING_H
 #define PYCOLL_PLAN_SWING_H
 
-#include "plan/cost.h"
+#include "plan/terms.h"
 
 /* Reduce along those axes of the schedule's grid that have a bit in `chosen`. */
 void pycoll_build_swing(pycoll_builder *builder, unsigned chosen);

@@ -9,7 +9,7 @@
  * n bytes in chunks of c take height + n/c steps each way, and put n bytes on each link. */
 #include "plan/tree.h"
 
-#include "plan/cost.h"
+#include "plan/terms.h"
 
 #include <math.h>
 

@@ -55,14 +55,23 @@ double pycoll_waking_s(const pycoll_cores *cores, pycoll_work work) {
     return work.workers * cores->machine->wake_s;
 }
 
+double pycoll_busy_s(pycoll_work work) {
+    return fmax(work.fixed_s + work.threads_s, work.handed_over_s);
+}
+
+double pycoll_memory_s(const pycoll_cores *cores, pycoll_work work) {
+    return (work.traffic_bytes + work.other_bytes) * cores->neighbours /
+           cores->machine->domain_bytes_per_s;
+}
+
 /* The threads get what the others leave of the memory. If their traffic would take all of it for
  * a time x, and the others' for y, then T = fixed + x/(1 - y/T). This is the larger root. */
 double pycoll_work_s(const pycoll_cores *cores, pycoll_work work) {
     double s_per_byte = cores->neighbours / cores->machine->domain_bytes_per_s;
     double others_s = work.other_bytes * s_per_byte;
-    double sum_s = work.fixed_s + work.traffic_bytes * s_per_byte + others_s;
+    double sum_s = work.fixed_s + pycoll_memory_s(cores, work);
     double memory_s = (sum_s + sqrt(fmax(0, sum_s * sum_s - 4 * work.fixed_s * others_s))) / 2;
-    return fmax(fmax(work.fixed_s + work.threads_s, work.handed_over_s), memory_s);
+    return fmax(pycoll_busy_s(work), memory_s);
 }
 
 /* The whole vector, and the fragments of all slots that it comes in. */

@@ -37,7 +37,9 @@ void pycoll_add_work(pycoll_work *sum, pycoll_work work, double times);
 /* Workers sleep between calls, and the calling thread wakes each that the work needs. */
 double pycoll_waking_s(const pycoll_cores *cores, pycoll_work work);
 
-/* The time for which some work keeps the calling thread or the workers busy. */
+/* The time of some work if the memory were no limit; if the threads were none; and with both. */
+double pycoll_busy_s(pycoll_work work);
+double pycoll_memory_s(const pycoll_cores *cores, pycoll_work work);
 double pycoll_work_s(const pycoll_cores *cores, pycoll_work work);
 
 /* All that a leader does in a call besides its steps between nodes: the rounds within its node, and
