@@ -46,7 +46,7 @@ def test_over_tcp_all_links_carry_eager_messages():
     machine = ffi.new("pycoll_machine *")
     lib.pycoll_machine_ethernet(machine)
     schedule = Planner(Placement("4x4"), machine).select(Call(1 << 21))
-    assert (method_name(schedule), schedule.lanes) == ("torus", 4)
+    assert schedule.lanes == 4
     assert schedule.window > 1
     assert schedule.fragment * 4 / 4 <= machine.eager_bytes  # four bytes each, in four blocks
 

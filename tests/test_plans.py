@@ -179,6 +179,26 @@ def test_most_places_in_a_strip_only_send(topology, in_place):
     assert added < 17 * ranks * 2 / 3
 
 
+@pytest.mark.parametrize(
+    "placed", [("8x4",), ("4x3x4",), ("2x16",), ("4x4", 32), ("4x8:mesh",)], ids=str
+)
+@pytest.mark.parametrize(
+    ("dtype", "sums"),
+    [("float32", "accurate"), ("bfloat16", "accurate"), ("float32", "reproducible")],
+)
+@pytest.mark.parametrize("segment", [0, 3])
+def test_swing_can_follow_a_ring_in_segments(placed, dtype, sums, segment):
+    planner, call = Planner(Placement(*placed), sums=sums), Call(1013, dtype=dtype)
+    offered = planner.candidates(call)
+    schedule = next(each for each in offered if method_name(each) == "ring, then swing")
+    schedule.segment = segment
+    verify(extract(planner, call, schedule), in_place=True, one_hop=False)
+
+
+def test_a_long_float32_allreduce_keeps_to_neighbours_unasked():
+    assert method_name(Planner(Placement("4x6x16")).select(Call(2**27))) == "torus"
+
+
 def halving_swing(planner, call):
     offered = planner.candidates(dataclasses.replace(call, algorithm="swing"))
     return next(each for each in offered if method_name(each) == "swing (bandwidth)")

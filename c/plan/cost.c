@@ -99,7 +99,8 @@ static double nearly_worst_s(const double *parts, size_t count, int power) {
 
 static double overlapped_s(const pycoll_account *books, pycoll_work work) {
     const pycoll_schedule *schedule = books->schedule;
-    bool changes_links = schedule->entry->changes_links;
+    /* Slots that take one step each way in each term have no time to get in each other's way. */
+    bool changes_links = schedule->entry->changes_links && books->slot_steps > 2 * books->terms;
     double chain_s = books->whole.chain_s * (changes_links ? 1.5 : 1) + queueing_s(books) +
                      pycoll_work_s(&books->cores, work) / schedule->window / 2;
     pycoll_add_work(&work, books->whole.work, 1);
@@ -113,7 +114,7 @@ static double overlapped_s(const pycoll_account *books, pycoll_work work) {
          * links are full, nor they while it is. */
         cores_s = pycoll_busy_s(work);
         flow_s = fmax(flow_s, pycoll_memory_s(&books->cores, work));
-        power = 4;
+        power = 4 * cores_s > flow_s ? 4 : power;
     }
     double parts[] = {chain_s, cores_s, flow_s, books->elsewhere_s};
     return fmax(nearly_worst_s(parts, sizeof parts / sizeof *parts, power), slowest_phase_s(books));

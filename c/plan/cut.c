@@ -297,8 +297,8 @@ static void cut_cheapest(const pycoll_setup *setup, const pycoll_call *call, siz
     }
     for (size_t window = 2; window <= widest; window += window < PYCOLL_USUAL_WINDOW ? 1 : 2) {
         /* A second slot abreast is all that a wider window than usual can gain. */
-        bool may_gain =
-            best->window > 1 && pycoll_wanted_pacing(setup, call, best) == PYCOLL_IN_FILE;
+        bool goes_in_file = pycoll_wanted_pacing(setup, call, best) == PYCOLL_IN_FILE;
+        bool may_gain = best->window > 1 && goes_in_file;
         if (window * (size_t)best->lanes > pycoll_units(call) ||
             (window > PYCOLL_USUAL_WINDOW && !may_gain))
             break;
@@ -306,7 +306,8 @@ static void cut_cheapest(const pycoll_setup *setup, const pycoll_call *call, siz
         /* While blocks go in segments, a wider window hardly adds messages. */
         if (trial.seconds < (trial.segment > 0 ? 1 : clearly) * best->seconds)
             *best = trial;
-        if (trial.seconds > hopelessly * best->seconds) /* more messages will be no better */
+        /* More messages will be no better, unless they let the slots go in file. */
+        if (trial.seconds > hopelessly * best->seconds && !goes_in_file)
             break;
         double coarser_s = INFINITY;
         for (size_t fragments = 2; fragments * window * (size_t)best->lanes <= pycoll_units(call);

@@ -49,12 +49,21 @@ static pycoll_pacing pacing(const pycoll_setup *setup, const pycoll_call *call) 
     return of_rings == PYCOLL_IN_STEP ? PYCOLL_START_TOGETHER : of_rings;
 }
 
+/* Where nothing limits its fragments, a long vector keeps the links full in `torus` too. It then
+ * stays off the links that other groups may need. */
+static bool is_worth_leaving_neighbours(const pycoll_setup *setup, const pycoll_call *call) {
+    enum { LONG_BYTES = 64 << 20 };
+    return pycoll_call_bytes(call) <= LONG_BYTES || pycoll_call_has_partial_form(call) ||
+           setup->embedding->most_local > 1;
+}
+
 static pycoll_fitness applies(const pycoll_setup *setup, const pycoll_call *call, bool flat) {
     (void)flat;
     const pycoll_grid *grid = &setup->embedding->torus;
     return pycoll_competes_if(pycoll_is_routed(setup, call) && pycoll_is_free_choice(call) &&
                               call->collective == PYCOLL_ALLREDUCE && !setup->strict &&
-                              grid->axes > 1 && axes_that_swing(grid) != 0);
+                              grid->axes > 1 && axes_that_swing(grid) != 0 &&
+                              is_worth_leaving_neighbours(setup, call));
 }
 
 const pycoll_method_entry pycoll_by_ring_then_swing = {

@@ -157,8 +157,8 @@ static void cost_terms(pycoll_costing *costing) {
     double adding = middle_share(grid, axis) + 1.0 / grid->axis[axis].length;
     pycoll_cost_term *term = pycoll_add_term(costing, axis, adding * nodes, costing->bytes / nodes);
     term->sends = (nodes - 1) / term->steps;
-    /* A lone slot's step waits for the last of its links, which other lanes keep full. */
-    term->links = costing->schedule->window > 1 ? term->sends : 1;
+    /* A lone slot's step waits for the fullest of its links, however few messages it has itself. */
+    term->links = term->sends / (costing->schedule->window > 1 ? 1 : STRIP_ROWS);
     term->adds = (term->sends + 2) / 3;
     term->sharing = term->sends * (middle_share(grid, axis) + 1 - middle_share(grid, before));
 }

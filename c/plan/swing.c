@@ -334,6 +334,7 @@ const pycoll_method_entry pycoll_by_swing_bandwidth = {
     .shape = bandwidth_shape,
     .cut = cut_with_swaps,
     .cost_terms = pycoll_swing_cost_terms,
+    .changes_links = true,
 };
 
 const pycoll_method_entry pycoll_by_swing_latency = {

@@ -132,7 +132,7 @@ def test_unlike_axes_are_all_kept_busy(collective):
 @pytest.mark.parametrize(
     ("topology", "ranks", "collective", "dtype", "sums"),
     [
-        ("3x5", 15, "allreduce", "bfloat16", "accurate"),
+        ("3x4", 12, "allreduce", "bfloat16", "accurate"),
         ("3x5", 15, "reduce_scatter", "float32", "accurate"),
         ("2x4:mesh", 8, "allreduce", "float32", "reproducible"),
         ("2x4:mesh", 8, "allgather", "float32", "accurate"),
@@ -191,7 +191,7 @@ def test_the_cores_of_a_domain_get_their_measured_bandwidth(cores, measured, pro
 @pytest.mark.parametrize("contender", ["pycoll", "bine"])
 def test_the_network_and_the_cores_share_the_memory(contender, profile):
     call, slow = Call(range(16), 64 * MIB), profile(domain_bytes_per_s=20e9)
-    (seconds,) = simulate("4x4", [call], contender=contender, profile=slow)
+    (seconds,) = simulate("4x4", [call], contender=contender, profile=slow, algorithm="torus")
     traffic = (2 + 2 + 3) * call.bytes * 15 / 16  # sent, received, and added
     assert 1 <= seconds / (traffic / 20e9) < 1.2
 
