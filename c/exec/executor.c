@@ -117,6 +117,7 @@ pycoll_status pycoll_executor_start(pycoll_executor *executor, pycoll_operation 
     operation->slots = operation->unfinished = slots_of(&operation->recipe);
     operation->first_slot = operation->bank * operation->slots;
     operation->steps = 0;
+    operation->next_in_script = 0;
     operation->serial = executor->started++;
     pycoll_link_append(&executor->operations, &operation->link);
     if (alone || slots > executor->in_use)
@@ -141,6 +142,13 @@ static void take_next_operation(pycoll_executor *executor, pycoll_slot *slot) {
             begin(executor, slot, PYCOLL_ITEM(link, pycoll_operation, link));
     if (--done->unfinished == 0)
         pycoll_link_remove(&done->link);
+}
+
+static bool next_step(pycoll_slot *slot) {
+    pycoll_operation *operation = slot->operation;
+    return operation->script
+               ? pycoll_script_read(operation->script, operation->next_in_script++, &slot->step)
+               : pycoll_cursor_next(&slot->cursor, &slot->step);
 }
 
 static pycoll_status post_step(const pycoll_executor *executor, pycoll_slot *slot) {
@@ -192,7 +200,7 @@ static bool waits(const pycoll_slot *slot) {
 
 static bool must_hold(const pycoll_executor *executor, const pycoll_slot *slot) {
     const pycoll_operation *operation = slot->operation;
-    if (slot->plan.schedule->pacing == PYCOLL_UNPACED)
+    if (operation->slots == 1 || slot->plan.schedule->pacing == PYCOLL_UNPACED)
         return false;
     pycoll_hold hold = pycoll_cursor_hold(&slot->cursor);
     for (int index = hold.first_slot; index < hold.first_slot + hold.slots; index++) {
@@ -249,7 +257,7 @@ static pycoll_status run(pycoll_executor *executor, pycoll_slot *slot) {
             status = apply(executor, slot);
         } else if (steps++ == STEPS_PER_TURN) {
             break;
-        } else if (slot->state == PYCOLL_HELD || pycoll_cursor_next(&slot->cursor, &slot->step)) {
+        } else if (slot->state == PYCOLL_HELD || next_step(slot)) {
             slot->state = PYCOLL_HELD;
             status = must_hold(executor, slot) ? PYCOLL_PENDING : post_step(executor, slot);
         } else {

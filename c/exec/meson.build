@@ -1,5 +1,6 @@
 core_sources += files(
     'executor.c',
     'operation.c',
+    'script.c',
     'slot.c',
 )

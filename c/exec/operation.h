@@ -2,7 +2,7 @@
 #ifndef PYCOLL_OPERATION_H
 #define PYCOLL_OPERATION_H
 
-#include "plan/plan.h"
+#include "exec/script.h"
 #include "support/list.h"
 
 /* What is worked out once for all calls of one kind and size. */
@@ -20,6 +20,7 @@ typedef struct {
     /* The owner fills these in, except for `plan.schedule`. */
     pycoll_plan plan;
     pycoll_recipe recipe;
+    const pycoll_script *script; /* the recipe's steps; NULL if a cursor has to work them out */
     bool tries_zero_copy; /* with the schedule below, and falls back on the recipe's */
     pycoll_schedule zero_copy;
     uint64_t signature; /* never 0, and unlike that of the operations just before */
@@ -34,6 +35,7 @@ typedef struct {
     pycoll_link link;
     uint64_t serial;
     int first_slot, slots;
+    int next_in_script;
 } pycoll_operation;
 
 #endif

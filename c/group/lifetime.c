@@ -33,8 +33,9 @@ pycoll_group *pycoll_group_new(pycoll_engine *engine, pycoll_wire *wire, const c
 }
 
 pycoll_status pycoll_group_equip(pycoll_group *group) {
-    if (!pycoll_serves(group))
-        pycoll_plan_agreement(group);
+    pycoll_status status = pycoll_serves(group) ? PYCOLL_OK : pycoll_plan_agreement(group);
+    if (status != PYCOLL_OK)
+        return status;
     group->network = pycoll_envelopes_open(group->wire);
     /* Agreements have channel 0 to themselves, so that they run beside their calls' data. */
     pycoll_workplace workplace = {.network = group->network,

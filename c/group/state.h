@@ -104,6 +104,7 @@ struct pycoll_group {
     pycoll_workers workers;
 
     pycoll_recipe agreement_recipe;
+    pycoll_script *agreement_script;
     struct pycoll_cached_recipe *recipes[PYCOLL_CACHED_RECIPES];
     pycoll_queue queue;
     pycoll_messages messages;
