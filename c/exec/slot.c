@@ -46,7 +46,8 @@ void pycoll_slot_begin(pycoll_slot *slot, pycoll_operation *operation, char *scr
     slot->operands = slot->buffer[PYCOLL_SCALES] + padded(operation->recipe.scratch.scales_bytes);
     slot->transport = slot->node = NULL;
     slot->exchange.signature = operation->signature;
-    pycoll_cursor_start(&slot->cursor, &slot->plan, slot->index - operation->first_slot);
+    if (!operation->script)
+        pycoll_cursor_start(&slot->cursor, &slot->plan, slot->index - operation->first_slot);
 }
 
 void pycoll_slot_fall_back(pycoll_slot *slot) {
