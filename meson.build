@@ -13,6 +13,13 @@ fs = import('fs')
 # Fused multiply-adds would make the bits of a result depend on the CPU.
 add_project_arguments('-D_GNU_SOURCE', '-ffp-contract=off', language: 'c')
 
+# A short call clears and copies a few small structs. GCC would use string instructions for that,
+# which take longer to start than the C library takes to finish.
+add_project_arguments(
+    cc.get_supported_arguments('-mstringop-strategy=libcall', '-fno-plt'),
+    language: 'c',
+)
+
 core_include = include_directories('c', 'c/include')
 core_libraries = [dependency('threads'), dependency('dl'), cc.find_library('m', required: false)]
 
