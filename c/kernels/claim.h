@@ -11,19 +11,22 @@
 /* A loop works on this much between claims. More would fill the queue of cache misses. */
 enum { PYCOLL_CLAIMED_BYTES = 256 };
 
+static inline void pycoll_claim(const char *line) {
+#ifdef __x86_64__
+    /* NOLINTNEXTLINE(portability-no-assembler): the builtin needs a flag for this one. */
+    __asm__("prefetchw %0" : : "m"(*line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
 /* Claim what a loop that is now at `data`, with `left` bytes to go, will come to shortly. */
 static inline void pycoll_claim_ahead(const char *data, size_t left) {
     enum { AHEAD_BYTES = 1536, LINE_BYTES = 64 };
     if (left < AHEAD_BYTES + PYCOLL_CLAIMED_BYTES)
         return;
-    for (size_t at = AHEAD_BYTES; at < AHEAD_BYTES + PYCOLL_CLAIMED_BYTES; at += LINE_BYTES) {
-#ifdef __x86_64__
-        /* NOLINTNEXTLINE(portability-no-assembler): the builtin needs a flag for this one. */
-        __asm__("prefetchw %0" : : "m"(data[at]));
-#else
-        __builtin_prefetch(data + at, 1);
-#endif
-    }
+    for (size_t at = AHEAD_BYTES; at < AHEAD_BYTES + PYCOLL_CLAIMED_BYTES; at += LINE_BYTES)
+        pycoll_claim(data + at);
 }
 
 #endif

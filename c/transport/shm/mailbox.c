@@ -2,6 +2,7 @@
  * then a pair buffer for each other rank. */
 #include "transport/shm/mailbox.h"
 
+#include "kernels/claim.h"
 #include "support/platform.h"
 
 /* Enough for each rank's part of a buffer; between two ranks, for all of it. */
@@ -55,7 +56,11 @@ void pycoll_channel_post(pycoll_channel *channel) {
 }
 
 bool pycoll_channel_all_posted(pycoll_channel *channel) {
-    return all_reached(channel, posted);
+    if (!all_reached(channel, posted))
+        return false;
+    /* All are done with this rank's other notice, so the next post need not wait for their caches. */
+    pycoll_claim(pycoll_notice_in(channel, channel->rank, channel->round + 1));
+    return true;
 }
 
 void pycoll_channel_finish(pycoll_channel *channel) {

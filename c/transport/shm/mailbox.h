@@ -63,10 +63,14 @@ size_t pycoll_channel_bytes(int ranks, size_t buffer_bytes);
 pycoll_channel pycoll_channel_open(char *const *mailboxes, int ranks, int rank, size_t offset,
                                    size_t buffer_bytes);
 
+static inline char *pycoll_notice_in(const pycoll_channel *channel, int rank, uint64_t round) {
+    size_t turn = round % 2 * (PYCOLL_CACHE_LINE + channel->buffer_bytes);
+    return channel->mailboxes[rank] + channel->offset + PYCOLL_CACHE_LINE + turn;
+}
+
 /* A rank's notice and buffer in the current round. */
 static inline pycoll_notice *pycoll_notice_of(const pycoll_channel *channel, int rank) {
-    size_t turn = channel->round % 2 * (PYCOLL_CACHE_LINE + channel->buffer_bytes);
-    return (pycoll_notice *)(channel->mailboxes[rank] + channel->offset + PYCOLL_CACHE_LINE + turn);
+    return (pycoll_notice *)pycoll_notice_in(channel, rank, channel->round);
 }
 
 static inline char *pycoll_buffer_of(const pycoll_channel *channel, int rank) {
