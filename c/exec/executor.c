@@ -6,7 +6,8 @@
 
 enum {
     STEPS_PER_TURN = 64, /* that need no waiting, after which other slots and groups get a turn */
-    PAUSES = 64,
+    NODE_LOOKS = 64,
+    NETWORK_LOOKS = 32,
     LONG_STEP_BYTES = 8 << 10, /* after adding this much, more urgent messages may have arrived */
     SCRATCH_ALIGNMENT = 256
 };
@@ -182,15 +183,17 @@ static pycoll_status check(pycoll_slot *slot) {
     return PYCOLL_OK;
 }
 
-/* Ranks in step answer within a few pauses, sooner than the engine could come round again. */
-static pycoll_status check_eagerly(const pycoll_executor *executor, pycoll_slot *slot) {
+/* Ranks in step answer within a few looks, sooner than the engine could come round again. A look at the network may be a system call, so only an idle caller repeats that. */
+static pycoll_status check_eagerly(const pycoll_executor *executor, pycoll_slot *slot, bool is_idle) {
     pycoll_status status = check(slot);
-    if (status == PYCOLL_PENDING && executor->in_use == 1 && slot->transport == slot->node &&
-        !*executor->workplace.core_is_shared)
-        for (int pauses = 0; pauses < PAUSES && status == PYCOLL_PENDING; pauses++) {
-            pycoll_pause();
+    if (status != PYCOLL_PENDING || executor->in_use > 1 || *executor->workplace.core_is_shared)
+        return status;
+    int looks = slot->transport == slot->node ? NODE_LOOKS : is_idle ? NETWORK_LOOKS : 0;
+    for (; looks > 0 && status == PYCOLL_PENDING; looks--) {
+        status = slot->transport->ops->progress(slot->transport);
+        if (status == PYCOLL_OK)
             status = check(slot);
-        }
+    }
     return status;
 }
 
@@ -247,12 +250,12 @@ static pycoll_status apply(const pycoll_executor *executor, pycoll_slot *slot) {
 }
 
 /* Take steps until one has to wait. */
-static pycoll_status run(pycoll_executor *executor, pycoll_slot *slot) {
+static pycoll_status run(pycoll_executor *executor, pycoll_slot *slot, bool is_idle) {
     pycoll_status status = PYCOLL_OK;
     for (int steps = 0; status == PYCOLL_OK && slot->state != PYCOLL_IDLE;) {
         slot->operation->steps++;
         if (waits(slot)) {
-            status = check_eagerly(executor, slot);
+            status = check_eagerly(executor, slot, is_idle);
         } else if (slot->state == PYCOLL_ARRIVED) {
             status = apply(executor, slot);
         } else if (steps++ == STEPS_PER_TURN) {
@@ -313,7 +316,7 @@ static bool has_long_step(const pycoll_slot *slot) {
            slot->exchange.receives > 0 && slot->exchange.receive->bytes >= LONG_STEP_BYTES;
 }
 
-pycoll_status pycoll_executor_advance(pycoll_executor *executor, bool *moved) {
+pycoll_status pycoll_executor_advance(pycoll_executor *executor, bool is_idle, bool *moved) {
     if (pycoll_link_is_alone(&executor->operations))
         return PYCOLL_OK;
     pycoll_transport *network = executor->workplace.network;
@@ -327,7 +330,7 @@ pycoll_status pycoll_executor_advance(pycoll_executor *executor, bool *moved) {
         }
         bool looks_again = executor->in_use > 1 && (has_long_step(slot) || may_hand_over(executor));
         *moved = true;
-        status = run(executor, slot);
+        status = run(executor, slot, is_idle);
         if (status == PYCOLL_OK && looks_again)
             status = network->ops->progress(network);
         if (status == PYCOLL_OK && looks_again)

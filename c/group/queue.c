@@ -4,6 +4,7 @@
 #include "group/launch.h"
 #include "group/log.h"
 #include "group/request.h"
+#include "support/platform.h"
 
 #include <stdlib.h>
 
@@ -162,13 +163,22 @@ static pycoll_status finish_oldest(pycoll_group *group) {
     return status;
 }
 
+/* Whether a thread waits for the oldest call, which has one operation, and the engine has no other work. */
+static bool has_one_concern(const pycoll_group *group) {
+    const pycoll_running *running = oldest_running(&group->queue);
+    bool is_only_active = group->link.next == group->link.previous;
+    return !pycoll_simulated && group->queue.count == 1 && running->request->waiters > 0 &&
+           (running->agreement.unfinished == 0 || running->data.unfinished == 0) && is_only_active && !pycoll_has_messages(group);
+}
+
 pycoll_status pycoll_queue_advance(pycoll_group *group, bool *moved) {
     pycoll_queue *queue = &group->queue;
     pycoll_status status = start_what_can_start(group, moved);
     if (status == PYCOLL_OK && group->executor && !pycoll_has_failed(group)) {
-        status = pycoll_executor_advance(group->agreements, moved);
+        bool is_idle = has_one_concern(group);
+        status = pycoll_executor_advance(group->agreements, is_idle, moved);
         if (status == PYCOLL_OK)
-            status = pycoll_executor_advance(group->executor, moved);
+            status = pycoll_executor_advance(group->executor, is_idle, moved);
     }
     while (status == PYCOLL_OK && oldest_is_over(queue) && !oldest_running(queue)->request->held) {
         status = finish_oldest(group);

@@ -124,15 +124,20 @@ static pycoll_status send(pycoll_wire *wire, const pycoll_exchange *exchange,
     return wire->ops->send(wire, to, message->data, message->bytes, &message->ticket);
 }
 
-/* Receives go first, so that a message finds its place rather than a bounce buffer. */
-static pycoll_status post(pycoll_transport *transport, pycoll_exchange *exchange) {
-    envelope_transport *self = (envelope_transport *)transport;
+static pycoll_status post_sends(envelope_transport *self, pycoll_exchange *exchange) {
+    stream_table *table = &self->streams[exchange->channel];
+    pycoll_status status = PYCOLL_OK;
+    for (int at = 0; at < exchange->sends && status == PYCOLL_OK; at++)
+        status = join_stream(self, table, &exchange->send[at], TO)
+                     ? send(self->wire, exchange, &exchange->send[at])
+                     : pycoll_out_of_memory("an envelope");
+    return status;
+}
+
+static pycoll_status post_receives(envelope_transport *self, pycoll_exchange *exchange) {
     pycoll_wire *wire = self->wire;
     stream_table *table = &self->streams[exchange->channel];
     pycoll_status status = PYCOLL_OK;
-    if (!make_room(table, exchange))
-        return pycoll_out_of_memory("a call's peers");
-
     for (int at = 0; at < exchange->receives && status == PYCOLL_OK; at++) {
         pycoll_message *message = &exchange->receive[at];
         const stream *from = join_stream(self, table, message, FROM);
@@ -145,11 +150,18 @@ static pycoll_status post(pycoll_transport *transport, pycoll_exchange *exchange
         else if (from->verified)
             status = receive_bare(wire, exchange->channel, message);
     }
-    for (int at = 0; at < exchange->sends && status == PYCOLL_OK; at++)
-        status = join_stream(self, table, &exchange->send[at], TO)
-                     ? send(wire, exchange, &exchange->send[at])
-                     : pycoll_out_of_memory("an envelope");
     return status;
+}
+
+/* Receives go first, so that a message finds its place rather than a bounce buffer. But a lone
+ * short send costs the peer more by being late than any copy would. */
+static pycoll_status post(pycoll_transport *transport, pycoll_exchange *exchange) {
+    envelope_transport *self = (envelope_transport *)transport;
+    if (!make_room(&self->streams[exchange->channel], exchange))
+        return pycoll_out_of_memory("a call's peers");
+    bool sends_first = exchange->sends == 1 && exchange->send->bytes <= MOST_ENCLOSED_BYTES;
+    pycoll_status status = (sends_first ? post_sends : post_receives)(self, exchange);
+    return status == PYCOLL_OK ? (sends_first ? post_receives : post_sends)(self, exchange) : status;
 }
 
 /* Move on a receive that waits for its own envelope, or for that of an earlier one. */

@@ -48,6 +48,7 @@ enum { MPI_MAX_ERROR_STRING = 1024 };
     F(Comm_get_attr, MPI_Comm, int, void *, int *)                                                 \
     F(Comm_set_attr, MPI_Comm, int, void *)                                                        \
     F(Iallreduce, const void *, void *, int, MPI_Datatype, MPI_Op, MPI_Comm, MPI_Request *)        \
+    F(Test, MPI_Request *, int *, MPI_Status *)                                                    \
     F(Testsome, int, MPI_Request *, int *, int *, MPI_Status *)                                    \
     F(Cancel, MPI_Request *)                                                                       \
     F(Error_string, int, char *, int *)
@@ -164,7 +165,19 @@ static int iallreduce(const void *in, void *out, size_t count, pycoll_dtype dtyp
                    &own, request);
 }
 
+/* Open MPI's Testsome reports what its own polling has completed only in the next call. */
+static int complete_one(pycoll_handle *request) {
+    MPI_Request own = (MPI_Request)*request;
+    MPI_Status status;
+    int completed = 0, code = CALL(Test)(&own, &completed, &status);
+    if (own == (MPI_Request)pycoll_abi.request_null)
+        *request = 0;
+    return code;
+}
+
 static int complete(pycoll_handle *requests, int count) {
+    if (count == 1)
+        return complete_one(requests);
     MPI_Request own[PYCOLL_POLLED_AT_ONCE];
     MPI_Status statuses[PYCOLL_POLLED_AT_ONCE];
     int indices[PYCOLL_POLLED_AT_ONCE], completed = 0;

@@ -352,8 +352,10 @@ static void finish(pycoll_transport *transport, int channel) {
     land_deferred(self, &self->channels[channel].deferred);
 }
 
+/* News arrives by itself. */
 static pycoll_status progress(pycoll_transport *transport) {
     (void)transport;
+    pycoll_pause();
     return PYCOLL_OK;
 }
 
