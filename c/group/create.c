@@ -27,9 +27,9 @@ typedef struct {
 
 /* What some ranks have to say, in as much space as one of them takes. */
 typedef struct {
-    uint64_t id;
+    uint64_t id, host; /* of the first */
     int first_world_rank;
-    bool in_world_order, on_tofu, assumes_tcp;
+    bool in_world_order, on_tofu, on_one_host, assumes_tcp;
     stance first, first_unlike;
     outcome objection;
 } introduction;
@@ -85,6 +85,7 @@ static void merge_introductions(void *own_bytes, const void *their_bytes) {
     const introduction *theirs = their_bytes;
     own->in_world_order &= theirs->in_world_order;
     own->on_tofu &= theirs->on_tofu;
+    own->on_one_host &= theirs->on_one_host && theirs->host == own->host;
     own->assumes_tcp |= theirs->assumes_tcp;
     if (own->first_unlike.rank < 0)
         own->first_unlike = first_difference(&own->first, &theirs->first) >= 0
@@ -110,12 +111,14 @@ static void introduce(making *job, pycoll_status settings_status) {
     introduction *own = &job->all;
     pycoll_status status = check_arguments(job);
     own->objection = note_own(job, status == PYCOLL_OK ? settings_status : status);
-    if (!job->settings.topology)
+    if (!job->settings.topology || job->settings.guesses_machine)
         wire->ops->locate(wire, &job->location, &job->host);
     own->id = pycoll_random_id();
+    own->host = job->host;
     own->first_world_rank = world_rank;
     own->in_world_order = world_rank == wire->rank;
     own->on_tofu = job->location.known;
+    own->on_one_host = job->settings.guesses_machine && wire->host_eager_bytes > 0;
     own->assumes_tcp = job->settings.guesses_machine && pycoll_only_has_tcp();
     own->first.rank = wire->rank;
     own->first_unlike.rank = -1;
@@ -239,7 +242,9 @@ static pycoll_status embed(making *job) {
     if (status == PYCOLL_OK && settings->strict)
         status = check_strictness(group);
 
-    if (job->all.assumes_tcp)
+    if (job->all.on_one_host)
+        pycoll_machine_one_host(&settings->machine, group->wire->host_eager_bytes);
+    else if (job->all.assumes_tcp)
         pycoll_machine_ethernet(&settings->machine);
     if (!group->wire->ops->allreduce)
         settings->machine.mpi_sizes = 0;

@@ -46,6 +46,22 @@ void pycoll_machine_ethernet(pycoll_machine *machine) {
     machine->eager_bytes = machine->chunk_bytes = 63 << 10;
 }
 
+/* A chunk and the range that it is added to stay in a core's cache together. */
+void pycoll_machine_one_host(pycoll_machine *machine, size_t eager_bytes) {
+    pycoll_machine_fugaku(machine);
+    machine->latency_s = 0.6e-6;
+    machine->message_s = 0.3e-6;
+    machine->hop_s = 0;
+    machine->rendezvous_s = machine->rendezvous_core_s = 2e-6;
+    machine->eager_bytes_per_s = 8e9;
+    machine->link_bytes_per_s = 10e9;
+    machine->links_at_once = 1;
+    machine->add_bytes_per_s = 8e9; /* the nodes share the cores that workers would have */
+    machine->cores_copy = 1;
+    machine->eager_bytes = eager_bytes;
+    machine->chunk_bytes = 512 << 10;
+}
+
 /* A short message is one Put, and is copied at both ends. A long one first waits for a grant, which
  * is another Put. What was tuned with MPI's messages says nothing of these. */
 void pycoll_machine_over_utofu(pycoll_machine *machine) {
@@ -56,7 +72,7 @@ void pycoll_machine_over_utofu(pycoll_machine *machine) {
     machine->links_at_once = PYCOLL_TOFU_INTERFACES;
     machine->eager_bytes = 16 << 10;
     machine->eager_bytes_per_s = machine->copy_bytes_per_s / 2;
-    machine->chunk_bytes = machine->tuned_ranks = 0;
+    machine->cores_copy = machine->chunk_bytes = machine->tuned_ranks = 0;
 }
 
 bool pycoll_only_has_tcp(void) {

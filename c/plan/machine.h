@@ -29,6 +29,7 @@ typedef struct {
     double background_share; /* of a core, that a call between nodes takes from a computation */
     size_t eager_bytes;
     size_t over_utofu;  /* 1 if the figures of messages are those of uTofu */
+    size_t cores_copy;  /* 1 if the cores move the messages themselves, so no pipeline hides them */
     size_t chunk_bytes; /* the best message size for a pipeline; 0 if not measured */
 
     /* Where measurement overrules the model. For a group of `tuned_ranks` on `tuned_nodes`, bit k
@@ -44,6 +45,9 @@ void pycoll_machine_fugaku(pycoll_machine *machine);
 
 /* Round figures for TCP over 10 Gbit/s Ethernet: the default where nothing faster is fitted. */
 void pycoll_machine_ethernet(pycoll_machine *machine);
+
+/* Round figures for MPI's own shared memory, which carries the messages of nodes that are all on one host. */
+void pycoll_machine_one_host(pycoll_machine *machine, size_t eager_bytes);
 
 /* Replace the figures of MPI's messages with those of the uTofu transport. */
 void pycoll_machine_over_utofu(pycoll_machine *machine);

@@ -33,6 +33,15 @@ typedef struct {
  * has timed out. Open MPI mixes up two at once on one communicator, so there they take turns. */
 static pycoll_link duplicating = {&duplicating, &duplicating};
 
+static bool is_like_mpich(void) {
+    return pycoll_abi.handle_bytes == sizeof(int);
+}
+
+/* The defaults of MPICH and of Open MPI, less room for the headers. */
+static size_t host_eager_bytes(void) {
+    return (is_like_mpich() ? 16 << 10 : 4 << 10) - 96;
+}
+
 static int mpi_rank(const mpi_wire *self, int peer) {
     if (peer == PYCOLL_ANY_PEER)
         return pycoll_abi.any_source;
@@ -181,7 +190,7 @@ pycoll_status pycoll_mpi_decline(const void *comm, pycoll_wire **wire) {
     mpi_wire *self = calloc(1, sizeof *self);
     if (!self)
         return pycoll_out_of_memory("a group");
-    self->base = (pycoll_wire){.ops = &own_ops};
+    self->base = (pycoll_wire){.ops = &own_ops, .host_eager_bytes = host_eager_bytes()};
     pycoll_status status =
         pycoll_mpi->place(handle, &self->base.rank, &self->base.size) == 0
             ? pycoll_lobby_open(&self->lobby, handle)
@@ -202,8 +211,7 @@ pycoll_status pycoll_mpi_open(const void *comm, pycoll_wire **wire) {
     /* Any that come before a first try are of a freed communicator with the same handle. */
     for (mpi_wire *old; self->lobby.attempt == 0 && (old = first_to_duplicate(self->lobby.comm));)
         pycoll_link_remove(&old->link);
-    bool is_like_mpich = pycoll_abi.handle_bytes == sizeof(int);
-    self->awaits_turn = !is_like_mpich && first_to_duplicate(self->lobby.comm);
+    self->awaits_turn = !is_like_mpich() && first_to_duplicate(self->lobby.comm);
     self->base.opening.pending = self->awaits_turn;
     pycoll_link_append(&duplicating, &self->link);
     status = self->awaits_turn ? PYCOLL_OK : start_duplicating(self);
@@ -224,7 +232,7 @@ pycoll_status pycoll_mpi_share(const void *comm, const int *members, int size, i
     mpi_wire *self = calloc(1, sizeof *self + (size_t)size * sizeof *members);
     if (!self)
         return pycoll_out_of_memory("a group");
-    self->base = (pycoll_wire){.ops = &shared_ops, .rank = rank, .size = size};
+    self->base = (pycoll_wire){.ops = &shared_ops, .rank = rank, .size = size, .host_eager_bytes = host_eager_bytes()};
     self->is_private = true;
     self->comm = pycoll_mpi->read_comm(comm);
     self->context_in_use = in_use;
