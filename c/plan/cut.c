@@ -313,6 +313,8 @@ static void cut_pipeline(const pycoll_setup *setup, const pycoll_call *call,
                          pycoll_schedule *schedule) {
     size_t chunk_bytes = setup->chunk_bytes ? setup->chunk_bytes : setup->machine.chunk_bytes;
     size_t widest = (size_t)(pycoll_most_slots(setup) / schedule->lanes);
+    if (setup->machine.cores_copy && setup->chunk_bytes == 0)
+        widest = 1; /* further slots would only crowd the cache */
     if (chunk_bytes > 0)
         pycoll_cut_into_chunks(setup, call, widest, chunk_bytes, schedule);
     else
