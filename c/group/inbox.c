@@ -61,6 +61,8 @@ static pycoll_status read_pipe(pycoll_group *group, int from, bool *moved) {
         const pycoll_envelope *envelope = pycoll_pipe_peek(group->pipes, from, &missing);
         if (envelope && missing > 0)
             *moved |= pycoll_receive_ahead(group, &envelope->message, missing);
+        if (!envelope && turn == 0)
+            pycoll_pipe_prepare(group->pipes, from);
         if (!envelope || missing > 0)
             break;
         status = open_message(group, envelope);

@@ -2,6 +2,7 @@
  * so a short record costs one crossing between cores, with no second for a shared index. */
 #include "transport/shm/pipes.h"
 
+#include "kernels/claim.h"
 #include "support/platform.h"
 #include "transport/shm/remote.h"
 
@@ -11,6 +12,7 @@
 enum {
     RECORD_ALIGNMENT = 64,
     PIECE_BYTES = 8 << 10, /* the reader copies one out while the writer copies the next in */
+    CLAIMED_AT_ONCE_BYTES = 2 << 10,
     LEAST_RING_BYTES = 4 << 10,
     MOST_RING_BYTES = PYCOLL_MOST_PIPED * RECORD_ALIGNMENT,
     ALL_RINGS_BYTES = 256 << 10
@@ -44,6 +46,8 @@ typedef struct {
 typedef struct {
     pipe_end in, out;
     uint64_t free_until; /* as last seen, so that the writer seldom reads `popped` */
+    uint64_t claimed_until;
+    size_t last_bytes; /* of the last record written */
     int32_t process;
 } peer;
 
@@ -125,16 +129,23 @@ static void publish(const pycoll_pipes *pipes, pipe_end *end, size_t bytes, size
     step_over(pipes, end, (uint32_t)bytes);
 }
 
+/* A record does not wrap round, so one that is too long for the ring's end skips that. */
+static size_t skipped_bytes(const pycoll_pipes *pipes, const pipe_end *end, size_t bytes) {
+    size_t left = pipes->ring_bytes - place_of(pipes, end);
+    return bytes > left ? left : 0;
+}
+
 bool pycoll_pipe_write(pycoll_pipes *pipes, int to, const void *head, size_t head_bytes,
                        const void *payload, size_t payload_bytes) {
     pipe_end *end = &pipes->peers[to].out;
     size_t bytes = (sizeof(record) + head_bytes + payload_bytes + RECORD_ALIGNMENT - 1) /
                    RECORD_ALIGNMENT * RECORD_ALIGNMENT;
-    size_t left = pipes->ring_bytes - place_of(pipes, end);
-    if (!has_room(pipes, &pipes->peers[to], (bytes > left ? left : 0) + bytes))
+    size_t skipped = skipped_bytes(pipes, end, bytes);
+    if (!has_room(pipes, &pipes->peers[to], skipped + bytes))
         return false;
-    if (bytes > left)
+    if (skipped > 0)
         publish(pipes, end, 0, 0);
+    pipes->peers[to].last_bytes = bytes;
 
     record *next = next_record(pipes, end);
     memcpy(next->content, head, head_bytes);
@@ -148,6 +159,22 @@ bool pycoll_pipe_write(pycoll_pipes *pipes, int to, const void *head, size_t hea
             atomic_store_explicit(&next->missing, missing - piece, memory_order_release);
     }
     return true;
+}
+
+/* The record's first line is left out, since the reader polls it. */
+void pycoll_pipe_prepare(pycoll_pipes *pipes, int to) {
+    peer *other = &pipes->peers[to];
+    const pipe_end *end = &other->out;
+    uint64_t begin = end->position + skipped_bytes(pipes, end, other->last_bytes);
+    uint64_t at = other->claimed_until > begin ? other->claimed_until : begin + RECORD_ALIGNMENT;
+    uint64_t until = begin + other->last_bytes;
+    if (until > at + CLAIMED_AT_ONCE_BYTES)
+        until = at + CLAIMED_AT_ONCE_BYTES;
+    if (at >= until || !has_room(pipes, other, until - end->position))
+        return;
+    for (; at < until; at += RECORD_ALIGNMENT)
+        pycoll_claim(end->pipe->ring + (at & (pipes->ring_bytes - 1)));
+    other->claimed_until = until;
 }
 
 void pycoll_pipe_bypass(pycoll_pipes *pipes, int to) {
