@@ -20,13 +20,16 @@ static inline void pycoll_claim(const char *line) {
 #endif
 }
 
-/* Claim what a loop that is now at `data`, with `left` bytes to go, will come to shortly. */
-static inline void pycoll_claim_ahead(const char *data, size_t left) {
+/* Claim what a loop that is now at `shared`, with `left` bytes to go, will come to shortly. Fetch
+ * its `own` data too, since the CPU's prefetcher stops at the end of each page. */
+static inline void pycoll_claim_ahead(const char *shared, const char *own, size_t left) {
     enum { AHEAD_BYTES = 1536, LINE_BYTES = 64 };
     if (left < AHEAD_BYTES + PYCOLL_CLAIMED_BYTES)
         return;
-    for (size_t at = AHEAD_BYTES; at < AHEAD_BYTES + PYCOLL_CLAIMED_BYTES; at += LINE_BYTES)
-        pycoll_claim(data + at);
+    for (size_t at = AHEAD_BYTES; at < AHEAD_BYTES + PYCOLL_CLAIMED_BYTES; at += LINE_BYTES) {
+        pycoll_claim(shared + at);
+        __builtin_prefetch(own + at);
+    }
 }
 
 #endif

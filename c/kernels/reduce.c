@@ -432,7 +432,7 @@ void pycoll_reduce_to_all(const pycoll_reduction *reduction, void *const *arrays
              at += most) {
             char *left = (char *)arrays[0] + at * word_bytes,
                  *right = (char *)arrays[1] + at * word_bytes;
-            pycoll_claim_ahead(right, (work.words - at) * word_bytes);
+            pycoll_claim_ahead(right, left, (work.words - at) * word_bytes);
             work.loops->share(left, right, work.words - at < most ? work.words - at : most,
                               work.mean);
         }
@@ -456,7 +456,7 @@ void pycoll_relay(void *to, void *via, const void *from, size_t bytes) {
     const pycoll_kernel_table *table = set_in_use()->table;
     table->relay(to, via, from, head);
     for (size_t at = head; at < bytes; at += PYCOLL_CLAIMED_BYTES) {
-        pycoll_claim_ahead((char *)via + at, bytes - at);
+        pycoll_claim_ahead((char *)via + at, (const char *)from + at, bytes - at);
         table->relay((char *)to + at, (char *)via + at, (const char *)from + at,
                      bytes - at < PYCOLL_CLAIMED_BYTES ? bytes - at : PYCOLL_CLAIMED_BYTES);
     }
