@@ -12,7 +12,9 @@
 
 #include "plan/parts.h"
 
-enum { LEAST_PIPELINED_BYTES = 32 << 10 }; /* two rounds of half as much take far longer */
+#include <math.h>
+
+enum { ROUND_BYTES = 16 << 10 }; /* a copy of this much takes as long as a further round */
 
 static void send_to_row(const pycoll_phase *phase, pycoll_step *step, pycoll_range range,
                         size_t posted_at) {
@@ -57,17 +59,23 @@ static size_t mailbox_piece(const pycoll_plan *plan, pycoll_row row, int owners)
     return pycoll_mailbox_buffer_bytes(plan->setup) / (unit_bytes * pieces);
 }
 
+/* A rooted call on one node has nothing else in the pipeline, so one piece is read while the next
+ * is copied in. In k pieces, n bytes take as long as a copy of n + n/k + k x ROUND_BYTES, which is
+ * least at k = sqrt(n / ROUND_BYTES). */
+static size_t pipelined_piece(const pycoll_plan *plan, size_t units) {
+    size_t rounds_worth = units * pycoll_unit_bytes(&plan->call, PYCOLL_IN) / ROUND_BYTES;
+    size_t pieces = pycoll_max(1, (size_t)sqrt((double)rounds_worth));
+    return pycoll_ceil_div(units, pieces * PYCOLL_LINE_BYTES) * PYCOLL_LINE_BYTES;
+}
+
 void pycoll_build_direct(pycoll_builder *builder, pycoll_row row, int owners, int first_owner) {
     pycoll_phase *phase = pycoll_add_splitting_phase(builder, distribute_from_owners, owners,
                                                      row.position - first_owner);
     size_t largest = pycoll_largest_block(phase, owners);
     size_t piece = row.within_node ? mailbox_piece(builder->plan, row, owners) : largest;
 
-    /* With nothing else in the pipeline, the readers copy one piece out while the root copies the
-     * next in. */
-    if (builder->plan->call.collective == PYCOLL_BROADCAST &&
-        builder->plan->setup->embedding->nodes == 1)
-        piece = pycoll_min(piece, pycoll_max(largest / 8, LEAST_PIPELINED_BYTES));
+    if (pycoll_call_has_root(&builder->plan->call) && builder->plan->setup->embedding->nodes == 1)
+        piece = pycoll_min(piece, pipelined_piece(builder->plan, largest));
 
     phase->row = row;
     phase->as.direct.owners = owners;

@@ -3,6 +3,8 @@
 
 enum {
     BUFFER_BYTES_PER_RANK = 64 << 10,
+    SMALLEST_BUFFER_BYTES = 256
+        << 10, /* every round waits for the slower rank, so few are better */
     LARGEST_BUFFER_BYTES = 512 << 10,
     /* Each round hands work to the worker threads twice, so ranks that leave cores for those gain
      * by long rounds. More ranks than that would only take more of the node's memory. */
@@ -20,7 +22,8 @@ size_t pycoll_mailbox_buffer_bytes(const pycoll_setup *setup) {
     size_t bytes =
         local <= MOST_RANKS_WITH_WORKERS ? BUFFER_BYTES_WITH_WORKERS : BUFFER_BYTES_WITHOUT;
     if (setup->embedding->nodes == 1)
-        bytes = pycoll_min(local * BUFFER_BYTES_PER_RANK, LARGEST_BUFFER_BYTES);
+        bytes = pycoll_min(pycoll_max(local * BUFFER_BYTES_PER_RANK, SMALLEST_BUFFER_BYTES),
+                           LARGEST_BUFFER_BYTES);
     return pycoll_max(bytes, local * PYCOLL_LINE_BYTES);
 }
 
