@@ -299,8 +299,22 @@ def test_shared_arrays_give_the_same_results(group):
         np.testing.assert_array_equal(pycoll.allreduce(group, arr), total(group.size, 5000))
 
 
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("shares", [False, True])
+def test_parts_longer_than_the_caches_arrive_at_any_alignment(comm, shares):
+    count, rank = 2**21 + 1009, comm.rank
+    parts = np.arange(4 * count, dtype=np.int32).reshape(2, 2, count)
+    shared = pycoll.empty(comm, 2 * count + 3, np.int32)
+    arr = (shared if shares and rank == 0 else np.empty_like(shared))[3 * rank :][: 2 * count]
+    arr[:] = parts[rank].ravel()
+    out = np.zeros(2 * count + 5, np.int32)[5:]
+
+    np.testing.assert_array_equal(pycoll.alltoall(comm, arr, out=out), parts[:, rank].ravel())
+    np.testing.assert_array_equal(pycoll.allgather(comm, arr[:count], out=out), parts[:, 0].ravel())
+
+
 def test_a_shared_array_on_one_rank_mixes_with_ordinary_ones(group):
-    count = 20_001  # long enough for the kernel to copy the ordinary ones
+    count = 25_001  # long enough for the kernel to copy the ordinary ones
     shared = pycoll.empty(group, count, np.int64)
     arr = shared if group.rank == 0 else np.empty_like(shared)
     parts = [ramp(rank, count) for rank in range(group.size)]

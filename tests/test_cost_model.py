@@ -2,6 +2,7 @@
 
 import pytest
 
+import pycoll
 from pycoll._native import ffi, lib
 from pycoll._tools.cost import Profile, predict_seconds
 from pycoll._tools.plan.planner import Call, Placement, Planner, method_name
@@ -51,6 +52,15 @@ def test_over_tcp_all_links_carry_eager_messages():
     assert schedule.fragment * 4 / 4 <= machine.eager_bytes  # four bytes each, in four blocks
 
 
+@pytest.mark.ranks(2)
+def test_nodes_on_one_host_take_long_messages_one_at_a_time(comm):
+    with pycoll.Group(comm, "2") as group:
+        machine = ffi.addressof(lib.pycoll_group_setup(group._handle), "machine")
+        schedule = Planner(Placement("2"), machine).select(Call(1 << 22))
+        assert schedule.window == 1
+        assert schedule.fragment * 4 >= 512 << 10
+
+
 @pytest.mark.parametrize("algorithm", ["mpi", "auto"])
 def test_mpi_never_gets_a_count_that_overflows_its_int(algorithm):
     planner = Planner(Placement("switch", 4))
@@ -70,12 +80,14 @@ def test_mpi_never_gets_a_count_that_overflows_its_int(algorithm):
         (("1", 2), Call(512, algorithm="mpi"), lib.PYCOLL_SHARED_ARRAYS, False),
         (("2", 4), Call(512), lib.PYCOLL_SHARED_ARRAYS, False),
         (("1", 2), Call(2**20), lib.PYCOLL_KERNEL_COPY, False),
-        (("1", 4), Call(12287, "broadcast"), lib.PYCOLL_KERNEL_COPY, False),
-        (("1", 4), Call(12288, "broadcast"), lib.PYCOLL_KERNEL_COPY, True),
+        (("1", 4), Call(49151, "broadcast"), lib.PYCOLL_KERNEL_COPY, False),
+        (("1", 4), Call(49152, "broadcast"), lib.PYCOLL_KERNEL_COPY, True),
         (("1", 2), Call(4096, "gather"), lib.PYCOLL_KERNEL_COPY, True),
         (("1", 2), Call(4096, "scatter"), lib.PYCOLL_KERNEL_COPY, False),
-        (("1", 5), Call(32768, "broadcast"), lib.PYCOLL_KERNEL_COPY, False),
+        (("1", 5), Call(65536, "broadcast"), lib.PYCOLL_KERNEL_COPY, False),
         (("1", 2), Call(2**18 + 1, "allgather"), lib.PYCOLL_KERNEL_COPY, False),
+        (("1", 2), Call(2**21, "alltoall"), lib.PYCOLL_KERNEL_COPY, False),
+        (("1", 3), Call(2**21, "alltoall"), lib.PYCOLL_KERNEL_COPY, True),
     ],
 )
 def test_zero_copy_is_chosen_only_where_it_pays(placed, call, reach, expected):

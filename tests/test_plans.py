@@ -210,7 +210,7 @@ REACHES = {"allreduce": lib.PYCOLL_SHARED_ARRAYS}
 
 
 @pytest.mark.parametrize("ranks", [2, 3, 4])
-@pytest.mark.parametrize("count", [2**15 + 1, 2**18])
+@pytest.mark.parametrize("count", [2**16 + 1, 2**18])
 @pytest.mark.parametrize("collective", sorted(set(COLLECTIVES) - {"reduce", "reduce_scatter"}))
 def test_plans_without_copies_hold(collective, count, ranks):
     planner, call = Planner(Placement("1", ranks)), Call(count, collective, root=ranks - 1)

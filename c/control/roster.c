@@ -57,5 +57,7 @@ uint64_t pycoll_signature(uint64_t seed, const pycoll_identity *identity) {
     uint64_t kind = call->collective << 24 | call->dtype << 16 | call->op << 8 | call->algorithm |
                     (uint64_t)(uint32_t)call->root << 32;
     uint64_t hash = pycoll_mix(pycoll_mix(pycoll_mix(0, seed), kind), call->count);
-    return pycoll_mix(pycoll_mix(hash, identity->type_hash), identity->parts_hash) | 1;
+    if (identity->type_hash || identity->parts_hash)
+        hash = pycoll_mix(pycoll_mix(hash, identity->type_hash), identity->parts_hash);
+    return hash | 1;
 }

@@ -155,6 +155,8 @@ static bool next_step(pycoll_slot *slot) {
 static pycoll_status post_step(const pycoll_executor *executor, pycoll_slot *slot) {
     const pycoll_workplace *workplace = &executor->workplace;
     pycoll_slot_address(slot);
+    slot->exchange.streams =
+        slot->operation->recipe.streams && slot->plan.schedule->method == PYCOLL_BY_NODE;
     if (slot->step.within_node && workplace->node)
         slot->transport = slot->node = workplace->node;
     else
@@ -183,12 +185,13 @@ static pycoll_status check(pycoll_slot *slot) {
     return PYCOLL_OK;
 }
 
-/* Ranks in step answer within a few looks, sooner than the engine could come round again. A look at the network may be a system call, so only an idle caller repeats that. */
-static pycoll_status check_eagerly(const pycoll_executor *executor, pycoll_slot *slot, bool is_idle) {
+/* How often a slot looks again for what it awaits, before it gives up its turn. */
+typedef struct {
+    int node, network;
+} patience;
+
+static pycoll_status check_eagerly(pycoll_slot *slot, int looks) {
     pycoll_status status = check(slot);
-    if (status != PYCOLL_PENDING || executor->in_use > 1 || *executor->workplace.core_is_shared)
-        return status;
-    int looks = slot->transport == slot->node ? NODE_LOOKS : is_idle ? NETWORK_LOOKS : 0;
     for (; looks > 0 && status == PYCOLL_PENDING; looks--) {
         status = slot->transport->ops->progress(slot->transport);
         if (status == PYCOLL_OK)
@@ -234,11 +237,14 @@ static void note_applied(pycoll_slot *slot) {
 
 /* PYCOLL_PENDING if that is left to the workers. */
 static pycoll_status apply(const pycoll_executor *executor, pycoll_slot *slot) {
+    if (slot->step.receives == 0 || slot->exchange.declined) {
+        note_applied(slot);
+        return PYCOLL_OK;
+    }
     const pycoll_workers *workers = executor->workplace.workers;
     size_t bytes = pycoll_slot_work_bytes(slot);
     if (!is_for_workers(executor, slot)) {
-        if (!slot->exchange.declined)
-            pycoll_workers_run(workers, pycoll_slot_apply, slot, bytes);
+        pycoll_workers_run(workers, pycoll_slot_apply, slot, bytes);
         note_applied(slot);
         return PYCOLL_OK;
     }
@@ -250,12 +256,12 @@ static pycoll_status apply(const pycoll_executor *executor, pycoll_slot *slot) {
 }
 
 /* Take steps until one has to wait. */
-static pycoll_status run(pycoll_executor *executor, pycoll_slot *slot, bool is_idle) {
+static pycoll_status run(pycoll_executor *executor, pycoll_slot *slot, patience most) {
     pycoll_status status = PYCOLL_OK;
     for (int steps = 0; status == PYCOLL_OK && slot->state != PYCOLL_IDLE;) {
         slot->operation->steps++;
         if (waits(slot)) {
-            status = check_eagerly(executor, slot, is_idle);
+            status = check_eagerly(slot, slot->transport == slot->node ? most.node : most.network);
         } else if (slot->state == PYCOLL_ARRIVED) {
             status = apply(executor, slot);
         } else if (steps++ == STEPS_PER_TURN) {
@@ -316,9 +322,7 @@ static bool has_long_step(const pycoll_slot *slot) {
            slot->exchange.receives > 0 && slot->exchange.receive->bytes >= LONG_STEP_BYTES;
 }
 
-pycoll_status pycoll_executor_advance(pycoll_executor *executor, bool is_idle, bool *moved) {
-    if (pycoll_link_is_alone(&executor->operations))
-        return PYCOLL_OK;
+static pycoll_status advance_by_urgency(pycoll_executor *executor, bool *moved) {
     pycoll_transport *network = executor->workplace.network;
     pycoll_status status = check_all(executor);
     for (int turn = 0; turn < executor->in_use && status == PYCOLL_OK; turn++) {
@@ -328,15 +332,34 @@ pycoll_status pycoll_executor_advance(pycoll_executor *executor, bool is_idle, b
                       pycoll_workers_assist(executor->workplace.workers);
             break;
         }
-        bool looks_again = executor->in_use > 1 && (has_long_step(slot) || may_hand_over(executor));
+        bool looks_again = has_long_step(slot) || may_hand_over(executor);
         *moved = true;
-        status = run(executor, slot, is_idle);
+        status = run(executor, slot, (patience){0});
         if (status == PYCOLL_OK && looks_again)
             status = network->ops->progress(network);
         if (status == PYCOLL_OK && looks_again)
             status = check_all(executor);
     }
     return status;
+}
+
+/* Ranks in step answer within a few looks, sooner than the engine could come round again. A look at
+ * the network may be a system call, so only an idle caller repeats that. */
+static pycoll_status advance_alone(pycoll_executor *executor, bool is_idle, bool *moved) {
+    pycoll_slot *slot = executor->slot[0];
+    pycoll_status status = waits(slot) ? check(slot) : PYCOLL_OK;
+    if (status != PYCOLL_OK)
+        return status == PYCOLL_PENDING ? PYCOLL_OK : status;
+    *moved = true;
+    patience looks = {NODE_LOOKS, is_idle ? NETWORK_LOOKS : 0};
+    return run(executor, slot, *executor->workplace.core_is_shared ? (patience){0} : looks);
+}
+
+pycoll_status pycoll_executor_advance(pycoll_executor *executor, bool is_idle, bool *moved) {
+    if (pycoll_link_is_alone(&executor->operations))
+        return PYCOLL_OK;
+    return executor->in_use == 1 ? advance_alone(executor, is_idle, moved)
+                                 : advance_by_urgency(executor, moved);
 }
 
 /* ---- Trouble ---- */

@@ -40,7 +40,8 @@ bool pycoll_executor_has_room(const pycoll_executor *executor, const pycoll_reci
  * `unfinished` is 0. */
 pycoll_status pycoll_executor_start(pycoll_executor *executor, pycoll_operation *operation);
 
-/* Do what can be done without waiting, or a fair share of it, and set `*moved` if there was any. A caller that `is_idle` has nothing else to do, so this may poll the network for a moment. */
+/* Do what can be done without waiting, or a fair share of it, and set `*moved` if there was any. A
+ * caller that `is_idle` has nothing else to do, so this may poll the network for a moment. */
 pycoll_status pycoll_executor_advance(pycoll_executor *executor, bool is_idle, bool *moved);
 
 /* List up to `most` peers that `operation` waits for, perhaps more than once, and return their

@@ -21,7 +21,7 @@ typedef struct {
     pycoll_plan plan;
     pycoll_recipe recipe;
     const pycoll_script *script; /* the recipe's steps; NULL if a cursor has to work them out */
-    bool tries_zero_copy; /* with the schedule below, and falls back on the recipe's */
+    bool tries_zero_copy;        /* with the schedule below, and falls back on the recipe's */
     pycoll_schedule zero_copy;
     uint64_t signature; /* never 0, and unlike that of the operations just before */
     int bank;           /* one of the schedule's, and the same on all ranks */

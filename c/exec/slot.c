@@ -1,5 +1,6 @@
 #include "exec/slot.h"
 
+#include "kernels/stream.h"
 #include "plan/range.h"
 #include "support/platform.h"
 

@@ -163,12 +163,14 @@ static pycoll_status finish_oldest(pycoll_group *group) {
     return status;
 }
 
-/* Whether a thread waits for the oldest call, which has one operation, and the engine has no other work. */
+/* Whether a thread waits for the oldest call, which has one operation, and the engine has no other
+ * work. */
 static bool has_one_concern(const pycoll_group *group) {
     const pycoll_running *running = oldest_running(&group->queue);
     bool is_only_active = group->link.next == group->link.previous;
     return !pycoll_simulated && group->queue.count == 1 && running->request->waiters > 0 &&
-           (running->agreement.unfinished == 0 || running->data.unfinished == 0) && is_only_active && !pycoll_has_messages(group);
+           (running->agreement.unfinished == 0 || running->data.unfinished == 0) &&
+           is_only_active && !pycoll_has_messages(group);
 }
 
 pycoll_status pycoll_queue_advance(pycoll_group *group, bool *moved) {

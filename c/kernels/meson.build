@@ -75,4 +75,4 @@ core_objects += static_library(
     pic: true,
     gnu_symbol_visibility: 'hidden',
 ).extract_all_objects(recursive: true)
-core_sources += files('dtypes.c')
+core_sources += files('dtypes.c', 'stream.c')

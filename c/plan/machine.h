@@ -46,7 +46,8 @@ void pycoll_machine_fugaku(pycoll_machine *machine);
 /* Round figures for TCP over 10 Gbit/s Ethernet: the default where nothing faster is fitted. */
 void pycoll_machine_ethernet(pycoll_machine *machine);
 
-/* Round figures for MPI's own shared memory, which carries the messages of nodes that are all on one host. */
+/* Round figures for MPI's own shared memory, which carries the messages of nodes that are all on
+ * one host. */
 void pycoll_machine_one_host(pycoll_machine *machine, size_t eager_bytes);
 
 /* Replace the figures of MPI's messages with those of the uTofu transport. */

@@ -20,10 +20,13 @@ enum {
     SYSTEM_CALL_BYTES = 16 << 10,
     /* The mailboxes are quicker for a shorter broadcast or part, and for a longer part of an
        allgather. A gather gains sooner, since the senders then do the root's copying. */
-    LEAST_BROADCAST_BYTES = 48 << 10,
+    LEAST_BROADCAST_BYTES = 192 << 10,
     LEAST_GATHERED_BYTES = 16 << 10,
     LEAST_PART_BYTES = 128 << 10,
     MOST_PART_BYTES = 1 << 20,
+    /* Parts that come from memory and go to it are quicker through a pair buffer, which is emptied
+       and refilled in one pass. The kernel's copy reads and writes a page at a time. */
+    LEAST_RELAYED_BYTES = 8 << 20,
     /* With more readers, one copy into a mailbox serves them all, and they would queue in the
        kernel. */
     MOST_KERNEL_RANKS = 4
@@ -130,6 +133,8 @@ static bool applies(const pycoll_setup *setup, const pycoll_call *call, pycoll_r
         return bytes >= LEAST_BROADCAST_BYTES;
     if (call->collective == PYCOLL_GATHER)
         return bytes >= LEAST_GATHERED_BYTES;
+    if (call->collective == PYCOLL_ALLTOALL && ranks == 2 && bytes >= LEAST_RELAYED_BYTES)
+        return false;
     return bytes >= LEAST_PART_BYTES &&
            (bytes <= MOST_PART_BYTES || call->collective != PYCOLL_ALLGATHER);
 }

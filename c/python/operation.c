@@ -526,12 +526,14 @@ bool front_operation_describe(front_operation *operation, int kind, const pycoll
 }
 
 void front_operation_release(front_operation *operation) {
-    if (operation->packed_in != operation->packed_out)
-        front_packed_free(operation->packed_in);
-    front_packed_free(operation->packed_out);
-    PyMem_Free(operation->offsets);
-    operation->packed_in = operation->packed_out = NULL;
-    operation->offsets = NULL;
+    if (operation->packed_in || operation->packed_out || operation->offsets) {
+        if (operation->packed_in != operation->packed_out)
+            front_packed_free(operation->packed_in);
+        front_packed_free(operation->packed_out);
+        PyMem_Free(operation->offsets);
+        operation->packed_in = operation->packed_out = NULL;
+        operation->offsets = NULL;
+    }
     front_view_release(&operation->arr);
     front_view_release(&operation->out);
 }

@@ -55,23 +55,6 @@ static inline void pycoll_tell_node(void) {}
 static inline void pycoll_await_news(void) {}
 #endif
 
-/* Copy past the caches, which saves reading the lines that are about to be overwritten. */
-static inline void pycoll_stream(char *to, const char *from, size_t bytes) {
-#if defined(__x86_64__) && !defined(PYCOLL_SIMULATED)
-    enum { LINE = 64, LEAST_BYTES = 4096 };
-    if (bytes >= LEAST_BYTES) {
-        size_t head = -(uintptr_t)to % LINE, end = bytes - (bytes - head) % LINE;
-        memcpy(to, from, head);
-        for (size_t at = head; at < end; at += sizeof(__m128i))
-            _mm_stream_si128((__m128i *)(to + at), _mm_loadu_si128((const __m128i *)(from + at)));
-        memcpy(to + end, from + end, bytes - end);
-        _mm_sfence();
-        return;
-    }
-#endif
-    pycoll_copy(to, from, bytes);
-}
-
 static inline void pycoll_pause(void) {
 #ifdef __x86_64__
     __builtin_ia32_pause();

@@ -161,7 +161,8 @@ static pycoll_status post(pycoll_transport *transport, pycoll_exchange *exchange
         return pycoll_out_of_memory("a call's peers");
     bool sends_first = exchange->sends == 1 && exchange->send->bytes <= MOST_ENCLOSED_BYTES;
     pycoll_status status = (sends_first ? post_sends : post_receives)(self, exchange);
-    return status == PYCOLL_OK ? (sends_first ? post_receives : post_sends)(self, exchange) : status;
+    return status == PYCOLL_OK ? (sends_first ? post_receives : post_sends)(self, exchange)
+                               : status;
 }
 
 /* Move on a receive that waits for its own envelope, or for that of an earlier one. */

@@ -37,6 +37,8 @@ typedef struct {
 
     bool overwrites_sends; /* using the data changes what was sent */
     bool will_reply;       /* the next exchange returns each receive's result to its sender */
+    bool streams; /* the receives are only copied, past the caches, and the call reads them no more
+                   */
 
     /* What the transport has found. */
     bool reply_in_place; /* write the results over the receives as well: that is the reply */

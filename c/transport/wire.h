@@ -78,7 +78,8 @@ struct pycoll_wire {
     pycoll_ticket opening;
     bool established;  /* the making of the group is over, so that communicator is out of bounds */
     pycoll_heap *heap; /* for scratch space; NULL if any memory will do */
-    /* The longest eager message within a host, if the wire uses shared memory there. Otherwise 0. */
+    /* The longest eager message within a host, if the wire uses shared memory there. Otherwise 0.
+     */
     size_t host_eager_bytes;
 };
 

@@ -95,6 +95,22 @@ static void run_collectives(pycoll_group *group, int ranks, size_t count) {
         finish(group, ranks, &pending[pycoll_group_rank(group) % 2 ? PYCOLL_BARRIER - 1 - at : at]);
 }
 
+/* So many kinds of call run side by side that some want the same entry in the cache of plans. */
+static void crowd_the_plans(job_rank *self) {
+    enum { CALLS = 400 };
+    pycoll_blueprint blueprint = {.options = {.topology = self->input, .timeout_s = 200}};
+    pycoll_group *group;
+    pending_call pending[CALLS];
+    CHECK(job_make_group(self, blueprint, self->size, 0, &group) == PYCOLL_OK);
+    if (self->rank == 0)
+        job_sleep(0.05);
+    for (size_t at = 0; at < CALLS; at++)
+        pending[at] = start(group, self->size, at % PYCOLL_BARRIER, 1 + at * at % 397);
+    for (size_t at = 0; at < CALLS; at++)
+        finish(group, self->size, &pending[at]);
+    pycoll_group_free(group);
+}
+
 /* The second reads what the first writes, so it must be held back. */
 static void run_dependent_calls(pycoll_group *group, int ranks, size_t count) {
     int32_t *data = malloc(count * sizeof *data);
@@ -208,5 +224,7 @@ int main(void) {
                     run_all_calls, &shapes[at]);
         }
     }
+    job_run((pycoll_loopback_options){.ranks = 3}, crowd_the_plans, "1");
+    job_run((pycoll_loopback_options){.ranks = 4}, crowd_the_plans, "2");
     return EXIT_SUCCESS;
 }

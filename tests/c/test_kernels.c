@@ -1,7 +1,7 @@
 /* Check the scalar kernels against known answers, and every other set against the scalar ones.
  *
  * The optional argument names the set that this CPU must choose. */
-#include "kernels/kernels.h"
+#include "kernels/stream.h"
 
 #include <float.h>
 #include <math.h>
@@ -431,6 +431,32 @@ static void test_mixed(pycoll_dtype dtype, pycoll_op op) {
     }
 }
 
+/* Each length, alignment and skew takes another way through the heads, blocks and tails. */
+static void test_copies_past_the_caches(void) {
+    enum { MOST_BYTES = 45000, ROOM = MOST_BYTES + 2 * GUARD_BYTES };
+    static char first[ROOM], second[ROOM], to[ROOM], via[ROOM], expected[ROOM];
+    for (size_t at = 0; at < ROOM; at++) {
+        first[at] = (char)random_bits();
+        second[at] = (char)random_bits();
+    }
+    for (size_t bytes = 0; bytes < MOST_BYTES; bytes += 1 + bytes / 8) {
+        size_t start = random_bits() % GUARD_BYTES, skew = random_bits() % GUARD_BYTES;
+        memset(to, UNTOUCHED, ROOM);
+        memset(expected, UNTOUCHED, ROOM);
+        memcpy(expected + start, first + skew, bytes);
+        pycoll_stream(to + start, first + skew, bytes);
+        EXPECT(memcmp(to, expected, ROOM) == 0, "a streamed copy of %zu bytes", bytes);
+
+        memset(to, UNTOUCHED, ROOM);
+        memcpy(via, first, ROOM);
+        pycoll_stream_relay(to + start, via + skew, second, bytes);
+        EXPECT(memcmp(to, expected, ROOM) == 0, "the output of a relay of %zu bytes", bytes);
+        memcpy(expected, first, ROOM);
+        memcpy(expected + skew, second, bytes);
+        EXPECT(memcmp(via, expected, ROOM) == 0, "the refill of a relay of %zu bytes", bytes);
+    }
+}
+
 int main(int argc, char **argv) {
     static const char *const sets[] = {"scalar", "avx2", "avx512", "neon", "sve"};
     EXPECT(argc < 2 || strcmp(pycoll_kernel_name(), argv[1]) == 0, "expected %s", argv[1]);
@@ -444,6 +470,7 @@ int main(int argc, char **argv) {
         test_conversions(PYCOLL_FLOAT16, 10, 15);
         test_conversions(PYCOLL_BFLOAT16, 7, 127);
         test_many_inputs();
+        test_copies_past_the_caches();
         for (int dtype = 0; dtype < PYCOLL_DTYPES; dtype++) {
             for (int op = 0; op < PYCOLL_OPS; op++) {
                 if (pycoll_op_applies((pycoll_dtype)dtype, (pycoll_op)op)) {

@@ -119,6 +119,8 @@ static pycoll_status start_duplicating(mpi_wire *self) {
 
 static pycoll_status progress(pycoll_wire *wire, bool *moved) {
     mpi_wire *self = (mpi_wire *)wire;
+    if (self->steps.count + self->messages.count == 0 && !self->awaits_turn)
+        return PYCOLL_OK;
     /* Only a try that is still going on knows that the communicator has not been freed. */
     mpi_wire *first =
         self->awaits_turn && !wire->established ? first_to_duplicate(self->lobby.comm) : NULL;
@@ -232,7 +234,8 @@ pycoll_status pycoll_mpi_share(const void *comm, const int *members, int size, i
     mpi_wire *self = calloc(1, sizeof *self + (size_t)size * sizeof *members);
     if (!self)
         return pycoll_out_of_memory("a group");
-    self->base = (pycoll_wire){.ops = &shared_ops, .rank = rank, .size = size, .host_eager_bytes = host_eager_bytes()};
+    self->base = (pycoll_wire){
+        .ops = &shared_ops, .rank = rank, .size = size, .host_eager_bytes = host_eager_bytes()};
     self->is_private = true;
     self->comm = pycoll_mpi->read_comm(comm);
     self->context_in_use = in_use;

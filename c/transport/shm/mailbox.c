@@ -58,7 +58,8 @@ void pycoll_channel_post(pycoll_channel *channel) {
 bool pycoll_channel_all_posted(pycoll_channel *channel) {
     if (!all_reached(channel, posted))
         return false;
-    /* All are done with this rank's other notice, so the next post need not wait for their caches. */
+    /* All are done with this rank's other notice, so the next post need not wait for their caches.
+     */
     pycoll_claim(pycoll_notice_in(channel, channel->rank, channel->round + 1));
     return true;
 }

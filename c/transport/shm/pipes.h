@@ -26,7 +26,8 @@ void pycoll_pipes_close(pycoll_pipes *pipes);
 bool pycoll_pipe_write(pycoll_pipes *pipes, int to, const void *head, size_t head_bytes,
                        const void *payload, size_t payload_bytes);
 
-/* For a rank with time to spare: take some of the cache lines that a record like the last would fill out of the reader's cache. A write would otherwise spend most of its time on that. */
+/* For a rank with time to spare: take some of the cache lines that a record like the last would
+ * fill out of the reader's cache. A write would otherwise spend most of its time on that. */
 void pycoll_pipe_prepare(pycoll_pipes *pipes, int to);
 void pycoll_pipe_bypass(pycoll_pipes *pipes, int to);
 

@@ -2,7 +2,7 @@
  * pointers to wherever that is, so data is copied once at most before it is used. */
 #include "transport/shm/rounds.h"
 
-#include "kernels/kernels.h"
+#include "kernels/stream.h"
 #include "support/platform.h"
 #include "support/report.h"
 #include "transport/shm/mailbox.h"
@@ -11,12 +11,14 @@
 
 enum { LEAST_LENT_BYTES = 2048 }; /* a shorter copy costs less than waiting for its readers */
 
-/* A reply that stays in its pair buffer until the channel's next round. Emptying and refilling the
- * buffer in one pass lets the wait for the other core's cache overlap the wait for memory. */
+/* A reply, or a part of a long output, that stays in its pair buffer until the channel's next
+ * round. Emptying and refilling the buffer in one pass lets the wait for the other core's cache
+ * overlap the wait for memory. */
 typedef struct {
     char *to;
     const char *from;
     size_t bytes;
+    bool streams;
 } deferred_copy;
 
 typedef struct {
@@ -48,9 +50,18 @@ static int local_rank(const round_transport *self, const pycoll_message *message
 
 /* ---- Posting ---- */
 
+static void land_share(const void *context, int share, int shares) {
+    const deferred_copy *copy = context;
+    size_t end, begin = pycoll_share_of(copy->bytes, share, shares, &end);
+    if (copy->streams)
+        pycoll_stream(copy->to + begin, copy->from + begin, end - begin);
+    else
+        pycoll_copy(copy->to + begin, copy->from + begin, end - begin);
+}
+
 static void land_deferred(const round_transport *self, deferred_copy *copy) {
     if (copy->bytes > 0)
-        pycoll_workers_copy(self->node.workers, copy->to, copy->from, copy->bytes);
+        pycoll_workers_run(self->node.workers, land_share, copy, copy->bytes);
     copy->bytes = 0;
 }
 
@@ -83,24 +94,26 @@ static void fill_share(const void *context, int share, int shares) {
         size_t end, begin = pycoll_share_of(bytes_to_fill(fill, send), share, shares, &end);
         size_t relayed = end < fill->relayed ? end : fill->relayed;
         if (begin < relayed) {
-            pycoll_relay(fill->state->deferred.to + begin, to + begin, send->data + begin,
-                         relayed - begin);
+            const deferred_copy *copy = &fill->state->deferred;
+            if (copy->streams)
+                pycoll_stream_relay(copy->to + begin, to + begin, send->data + begin,
+                                    relayed - begin);
+            else
+                pycoll_relay(copy->to + begin, to + begin, send->data + begin, relayed - begin);
             begin = relayed;
         }
         pycoll_copy(to + begin, send->data + begin, end - begin);
     }
 }
 
-/* Leave to the filling what it can land of the deferred copy, and land the rest now. */
+/* Leave to the filling what it can land of the deferred copy, and land the rest now. The pair
+ * buffer that holds it has just been swapped, and is the one to fill. */
 static size_t relay_deferred(const round_transport *self, channel_state *state,
-                             const pycoll_message *send, uint32_t skew) {
-    const pycoll_channel *channel = &state->mailbox;
+                             const pycoll_message *send) {
     deferred_copy *copy = &state->deferred;
     size_t relayed = send->bytes < copy->bytes ? send->bytes : copy->bytes;
-    if (copy->from != pycoll_pair_buffer(channel, channel->rank, local_rank(self, send)) + skew)
-        relayed = 0;
-    land_deferred(
-        self, &(deferred_copy){copy->to + relayed, copy->from + relayed, copy->bytes - relayed});
+    land_deferred(self, &(deferred_copy){copy->to + relayed, copy->from + relayed,
+                                         copy->bytes - relayed, copy->streams});
     copy->bytes = 0;
     return relayed;
 }
@@ -119,10 +132,12 @@ static pycoll_delivery copy_in(const round_transport *self, channel_state *state
     if (fits_notice || !pairs) {
         fill.buffer = fits_notice ? notice->data : pycoll_buffer_of(channel, channel->rank);
     } else {
-        /* Copies are quickest between addresses that are aligned alike. */
-        fill.skew = notice->skew = (uintptr_t)exchange->send->data % PYCOLL_PAIR_SKEW;
-        if (state->deferred.bytes > 0)
-            fill.relayed = relay_deferred(self, state, exchange->send, fill.skew);
+        /* Copies are quickest between addresses that are aligned alike. A relay has no choice. */
+        bool relays = state->deferred.bytes > 0;
+        const char *like = relays ? state->deferred.from : exchange->send->data;
+        fill.skew = notice->skew = (uintptr_t)like % PYCOLL_PAIR_SKEW;
+        if (relays)
+            fill.relayed = relay_deferred(self, state, exchange->send);
     }
     size_t bytes = 0;
     for (const pycoll_message *send = exchange->send; send < end; send++)
@@ -137,8 +152,7 @@ static const pycoll_shared_array *lender(const round_transport *self,
     if (exchange->zero_copy)
         return pycoll_array_holding(self->node.arrays,
                                     (exchange->sends ? exchange->send : exchange->receive)->data);
-    if (exchange->sends == 0 || exchange->send->bytes < LEAST_LENT_BYTES ||
-        exchange->overwrites_sends)
+    if (exchange->send->bytes < LEAST_LENT_BYTES || exchange->overwrites_sends)
         return NULL;
     const pycoll_shared_array *array =
         pycoll_array_holding(self->node.arrays, exchange->send->data);
@@ -186,6 +200,8 @@ static pycoll_status post(pycoll_transport *transport, pycoll_exchange *exchange
         /* The pair buffer that brought the operand has just been swapped, and takes the reply. */
         state->delivery = exchange->zero_copy ? PYCOLL_INLINE : PYCOLL_PAIRED;
         notice->skew = state->skew;
+    } else if (exchange->sends == 0 && !exchange->zero_copy) {
+        state->delivery = PYCOLL_INLINE;
     } else {
         const pycoll_shared_array *array = lender(self, exchange);
         if (array || exchange->zero_copy) {
@@ -253,15 +269,17 @@ static pycoll_status copy_through_kernel(const round_transport *self, const pyco
     return PYCOLL_OK;
 }
 
-/* Between two ranks, the pair buffer that brings an operand takes the result back. */
-static void shorten_pair_reply(channel_state *state, pycoll_exchange *exchange, char *landing) {
+/* Between two ranks, the pair buffer that brings an operand takes the result back, and one that is
+ * about to be refilled is emptied in the same pass. */
+static void reuse_pair_buffer(channel_state *state, pycoll_exchange *exchange, char *landing) {
     const pycoll_channel *channel = &state->mailbox;
     const pycoll_notice *notice = pycoll_notice_of(channel, 1 - channel->rank);
     pycoll_message *receive = exchange->receive;
     if (notice->delivery != PYCOLL_PAIRED)
         return;
-    if (state->is_reply) {
-        state->deferred = (deferred_copy){landing, receive->data, receive->bytes};
+    if (state->is_reply || (exchange->streams && exchange->sends > 0)) {
+        state->deferred =
+            (deferred_copy){landing, receive->data, receive->bytes, exchange->streams};
         receive->data = landing;
     } else if (exchange->will_reply) {
         exchange->reply_in_place = true;
@@ -321,7 +339,7 @@ static pycoll_status test(pycoll_transport *transport, pycoll_exchange *exchange
     if (exchange->zero_copy)
         exchange->reply_in_place = exchange->will_reply;
     else if (channel->ranks == 2 && exchange->receives == 1)
-        shorten_pair_reply(state, exchange, landing);
+        reuse_pair_buffer(state, exchange, landing);
     return PYCOLL_OK;
 }
 
