@@ -12,8 +12,8 @@ from pycoll._native import check, ffi, lib
 from pycoll._tools.plan.planner import Call, Placement, Planner, bytes_per_count
 from pycoll._topology import Topology
 
-# A group sets over_utofu for itself, so no profile holds it.
-_FIELDS = [name for name, _ in ffi.typeof("pycoll_machine").fields if name != "over_utofu"]
+_SET_BY_GROUPS = ("over_utofu", "cores_copy")  # so no profile holds them
+_FIELDS = [name for name, _ in ffi.typeof("pycoll_machine").fields if name not in _SET_BY_GROUPS]
 
 
 class Profile:
