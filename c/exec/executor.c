@@ -179,8 +179,10 @@ static pycoll_status check(pycoll_slot *slot) {
     pycoll_status status = transport->ops->release(transport, &slot->exchange);
     if (status != PYCOLL_OK)
         return status;
-    if (slot->exchange.declined)
+    if (slot->exchange.declined) {
+        slot->operation->next_in_script = 0;
         pycoll_slot_fall_back(slot);
+    }
     slot->state = PYCOLL_READY;
     return PYCOLL_OK;
 }
