@@ -35,9 +35,12 @@ static pycoll_status wait_from(pycoll_request *request, double now_s, double pat
     bool undisturbed = true;
     if (!is_over(request)) {
         request->waiters += patience_s > 0;
-        undisturbed = pycoll_wait_until(
-            request->engine,
-            &(pycoll_wait_terms){is_over, request, request->group, now_s, patience_s});
+        if (patience_s > 0)
+            pycoll_advance_collectives(request->group, now_s);
+        if (!is_over(request))
+            undisturbed = pycoll_wait_until(
+                request->engine,
+                &(pycoll_wait_terms){is_over, request, request->group, now_s, patience_s});
         request->waiters -= patience_s > 0;
     }
     pycoll_status status = pycoll_request_peek(request);

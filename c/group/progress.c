@@ -108,6 +108,20 @@ bool pycoll_advance_all(pycoll_engine *engine, double now_s) {
     return moved;
 }
 
+void pycoll_advance_collectives(pycoll_group *group, double now_s) {
+    pycoll_engine *engine = group->facts.engine;
+    bool may_have_news = now_s >= group->next_tick_s || group->inbox.listening ||
+                         pycoll_has_failed(group) ||
+                         atomic_load_explicit(&engine->groups_given_up, memory_order_relaxed);
+    if (pycoll_simulated || may_have_news || !pycoll_only_collectives_run(group))
+        return;
+    bool moved = false;
+    pycoll_status status = pycoll_queue_advance(group, &moved);
+    if (status != PYCOLL_OK)
+        pycoll_fail_with_last_error(group, status);
+    file_group(engine, group);
+}
+
 bool pycoll_any_active(const pycoll_engine *engine, bool (*is)(const pycoll_group *)) {
     for (const pycoll_link *link = engine->active.next; link != &engine->active; link = link->next)
         if (is(pycoll_group_at(link)))

@@ -7,6 +7,10 @@
 /* Returns whether anything moved. */
 bool pycoll_advance_all(pycoll_engine *engine, double now_s);
 
+/* Give a group's collectives a turn, if they are all that a round would attend to. A short call
+ * usually ends in that turn. */
+void pycoll_advance_collectives(pycoll_group *group, double now_s);
+
 /* Fail the requests of a group that has failed, unless that has been done. */
 void pycoll_settle_failure(pycoll_group *group);
 

@@ -145,8 +145,10 @@ static pycoll_status finish_oldest(pycoll_group *group) {
     pycoll_request *request = running->request;
     pycoll_status status = PYCOLL_OK;
     show_buffers(request, false);
-    free(running->memory);
-    running->memory = NULL;
+    if (running->memory) {
+        free(running->memory);
+        running->memory = NULL;
+    }
     /* Calls that come one at a time all use the first entry, which stays in the cache. */
     queue->first = --queue->count > 0 ? (queue->first + 1) % PYCOLL_MOST_RUNNING : 0;
     pycoll_link_remove(&request->link);
@@ -167,10 +169,9 @@ static pycoll_status finish_oldest(pycoll_group *group) {
  * work. */
 static bool has_one_concern(const pycoll_group *group) {
     const pycoll_running *running = oldest_running(&group->queue);
-    bool is_only_active = group->link.next == group->link.previous;
     return !pycoll_simulated && group->queue.count == 1 && running->request->waiters > 0 &&
            (running->agreement.unfinished == 0 || running->data.unfinished == 0) &&
-           is_only_active && !pycoll_has_messages(group);
+           pycoll_only_collectives_run(group);
 }
 
 pycoll_status pycoll_queue_advance(pycoll_group *group, bool *moved) {

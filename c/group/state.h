@@ -182,6 +182,12 @@ static inline pycoll_request *pycoll_oldest(const pycoll_group *group) {
                                           : PYCOLL_ITEM(requests->next, pycoll_request, link);
 }
 
+/* Whether the engine has no work but this group's collectives. */
+static inline bool pycoll_only_collectives_run(const pycoll_group *group) {
+    return pycoll_oldest(group) && !pycoll_has_messages(group) &&
+           group->link.next == group->link.previous;
+}
+
 /* Have every round of progress look at the group, until it has nothing left to do. */
 static inline void pycoll_activate(pycoll_group *group) {
     if (!group->is_active) {
