@@ -6,7 +6,8 @@
 
 enum {
     STEPS_PER_TURN = 64, /* that need no waiting, after which other slots and groups get a turn */
-    PAUSES = 64,
+    NODE_LOOKS = 64,
+    NETWORK_LOOKS = 32,
     LONG_STEP_BYTES = 8 << 10, /* after adding this much, more urgent messages may have arrived */
     SCRATCH_ALIGNMENT = 256
 };
@@ -117,6 +118,7 @@ pycoll_status pycoll_executor_start(pycoll_executor *executor, pycoll_operation 
     operation->slots = operation->unfinished = slots_of(&operation->recipe);
     operation->first_slot = operation->bank * operation->slots;
     operation->steps = 0;
+    operation->next_in_script = 0;
     operation->serial = executor->started++;
     pycoll_link_append(&executor->operations, &operation->link);
     if (alone || slots > executor->in_use)
@@ -143,9 +145,18 @@ static void take_next_operation(pycoll_executor *executor, pycoll_slot *slot) {
         pycoll_link_remove(&done->link);
 }
 
+static bool next_step(pycoll_slot *slot) {
+    pycoll_operation *operation = slot->operation;
+    return operation->script
+               ? pycoll_script_read(operation->script, operation->next_in_script++, &slot->step)
+               : pycoll_cursor_next(&slot->cursor, &slot->step);
+}
+
 static pycoll_status post_step(const pycoll_executor *executor, pycoll_slot *slot) {
     const pycoll_workplace *workplace = &executor->workplace;
     pycoll_slot_address(slot);
+    slot->exchange.streams =
+        slot->operation->recipe.streams && slot->plan.schedule->method == PYCOLL_BY_NODE;
     if (slot->step.within_node && workplace->node)
         slot->transport = slot->node = workplace->node;
     else
@@ -168,21 +179,26 @@ static pycoll_status check(pycoll_slot *slot) {
     pycoll_status status = transport->ops->release(transport, &slot->exchange);
     if (status != PYCOLL_OK)
         return status;
-    if (slot->exchange.declined)
+    if (slot->exchange.declined) {
+        slot->operation->next_in_script = 0;
         pycoll_slot_fall_back(slot);
+    }
     slot->state = PYCOLL_READY;
     return PYCOLL_OK;
 }
 
-/* Ranks in step answer within a few pauses, sooner than the engine could come round again. */
-static pycoll_status check_eagerly(const pycoll_executor *executor, pycoll_slot *slot) {
+/* How often a slot looks again for what it awaits, before it gives up its turn. */
+typedef struct {
+    int node, network;
+} patience;
+
+static pycoll_status check_eagerly(pycoll_slot *slot, int looks) {
     pycoll_status status = check(slot);
-    if (status == PYCOLL_PENDING && executor->in_use == 1 && slot->transport == slot->node &&
-        !*executor->workplace.core_is_shared)
-        for (int pauses = 0; pauses < PAUSES && status == PYCOLL_PENDING; pauses++) {
-            pycoll_pause();
+    for (; looks > 0 && status == PYCOLL_PENDING; looks--) {
+        status = slot->transport->ops->progress(slot->transport);
+        if (status == PYCOLL_OK)
             status = check(slot);
-        }
+    }
     return status;
 }
 
@@ -192,7 +208,7 @@ static bool waits(const pycoll_slot *slot) {
 
 static bool must_hold(const pycoll_executor *executor, const pycoll_slot *slot) {
     const pycoll_operation *operation = slot->operation;
-    if (slot->plan.schedule->pacing == PYCOLL_UNPACED)
+    if (operation->slots == 1 || slot->plan.schedule->pacing == PYCOLL_UNPACED)
         return false;
     pycoll_hold hold = pycoll_cursor_hold(&slot->cursor);
     for (int index = hold.first_slot; index < hold.first_slot + hold.slots; index++) {
@@ -223,11 +239,14 @@ static void note_applied(pycoll_slot *slot) {
 
 /* PYCOLL_PENDING if that is left to the workers. */
 static pycoll_status apply(const pycoll_executor *executor, pycoll_slot *slot) {
+    if (slot->step.receives == 0 || slot->exchange.declined) {
+        note_applied(slot);
+        return PYCOLL_OK;
+    }
     const pycoll_workers *workers = executor->workplace.workers;
     size_t bytes = pycoll_slot_work_bytes(slot);
     if (!is_for_workers(executor, slot)) {
-        if (!slot->exchange.declined)
-            pycoll_workers_run(workers, pycoll_slot_apply, slot, bytes);
+        pycoll_workers_run(workers, pycoll_slot_apply, slot, bytes);
         note_applied(slot);
         return PYCOLL_OK;
     }
@@ -239,17 +258,17 @@ static pycoll_status apply(const pycoll_executor *executor, pycoll_slot *slot) {
 }
 
 /* Take steps until one has to wait. */
-static pycoll_status run(pycoll_executor *executor, pycoll_slot *slot) {
+static pycoll_status run(pycoll_executor *executor, pycoll_slot *slot, patience most) {
     pycoll_status status = PYCOLL_OK;
     for (int steps = 0; status == PYCOLL_OK && slot->state != PYCOLL_IDLE;) {
         slot->operation->steps++;
         if (waits(slot)) {
-            status = check_eagerly(executor, slot);
+            status = check_eagerly(slot, slot->transport == slot->node ? most.node : most.network);
         } else if (slot->state == PYCOLL_ARRIVED) {
             status = apply(executor, slot);
         } else if (steps++ == STEPS_PER_TURN) {
             break;
-        } else if (slot->state == PYCOLL_HELD || pycoll_cursor_next(&slot->cursor, &slot->step)) {
+        } else if (slot->state == PYCOLL_HELD || next_step(slot)) {
             slot->state = PYCOLL_HELD;
             status = must_hold(executor, slot) ? PYCOLL_PENDING : post_step(executor, slot);
         } else {
@@ -305,9 +324,7 @@ static bool has_long_step(const pycoll_slot *slot) {
            slot->exchange.receives > 0 && slot->exchange.receive->bytes >= LONG_STEP_BYTES;
 }
 
-pycoll_status pycoll_executor_advance(pycoll_executor *executor, bool *moved) {
-    if (pycoll_link_is_alone(&executor->operations))
-        return PYCOLL_OK;
+static pycoll_status advance_by_urgency(pycoll_executor *executor, bool *moved) {
     pycoll_transport *network = executor->workplace.network;
     pycoll_status status = check_all(executor);
     for (int turn = 0; turn < executor->in_use && status == PYCOLL_OK; turn++) {
@@ -317,15 +334,34 @@ pycoll_status pycoll_executor_advance(pycoll_executor *executor, bool *moved) {
                       pycoll_workers_assist(executor->workplace.workers);
             break;
         }
-        bool looks_again = executor->in_use > 1 && (has_long_step(slot) || may_hand_over(executor));
+        bool looks_again = has_long_step(slot) || may_hand_over(executor);
         *moved = true;
-        status = run(executor, slot);
+        status = run(executor, slot, (patience){0});
         if (status == PYCOLL_OK && looks_again)
             status = network->ops->progress(network);
         if (status == PYCOLL_OK && looks_again)
             status = check_all(executor);
     }
     return status;
+}
+
+/* Ranks in step answer within a few looks, sooner than the engine could come round again. A look at
+ * the network may be a system call, so only an idle caller repeats that. */
+static pycoll_status advance_alone(pycoll_executor *executor, bool is_idle, bool *moved) {
+    pycoll_slot *slot = executor->slot[0];
+    pycoll_status status = waits(slot) ? check(slot) : PYCOLL_OK;
+    if (status != PYCOLL_OK)
+        return status == PYCOLL_PENDING ? PYCOLL_OK : status;
+    *moved = true;
+    patience looks = {NODE_LOOKS, is_idle ? NETWORK_LOOKS : 0};
+    return run(executor, slot, *executor->workplace.core_is_shared ? (patience){0} : looks);
+}
+
+pycoll_status pycoll_executor_advance(pycoll_executor *executor, bool is_idle, bool *moved) {
+    if (pycoll_link_is_alone(&executor->operations))
+        return PYCOLL_OK;
+    return executor->in_use == 1 ? advance_alone(executor, is_idle, moved)
+                                 : advance_by_urgency(executor, moved);
 }
 
 /* ---- Trouble ---- */

@@ -1,5 +1,6 @@
 #include "exec/slot.h"
 
+#include "kernels/stream.h"
 #include "plan/range.h"
 #include "support/platform.h"
 
@@ -48,7 +49,8 @@ void pycoll_slot_begin(pycoll_slot *slot, pycoll_operation *operation, char *scr
     slot->operands = slot->buffer[PYCOLL_SHORT_SUMS] + padded(room->short_sums_bytes);
     slot->transport = slot->node = NULL;
     slot->exchange.signature = operation->signature;
-    pycoll_cursor_start(&slot->cursor, &slot->plan, slot->index - operation->first_slot);
+    if (!operation->script)
+        pycoll_cursor_start(&slot->cursor, &slot->plan, slot->index - operation->first_slot);
 }
 
 void pycoll_slot_fall_back(pycoll_slot *slot) {

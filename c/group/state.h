@@ -104,6 +104,7 @@ struct pycoll_group {
     pycoll_workers workers;
 
     pycoll_recipe agreement_recipe;
+    pycoll_script *agreement_script;
     struct pycoll_cached_recipe *recipes[PYCOLL_CACHED_RECIPES];
     pycoll_queue queue;
     pycoll_messages messages;
@@ -179,6 +180,12 @@ static inline pycoll_request *pycoll_oldest(const pycoll_group *group) {
     const pycoll_link *requests = &group->queue.requests;
     return pycoll_link_is_alone(requests) ? NULL
                                           : PYCOLL_ITEM(requests->next, pycoll_request, link);
+}
+
+/* Whether the engine has no work but this group's collectives. */
+static inline bool pycoll_only_collectives_run(const pycoll_group *group) {
+    return pycoll_oldest(group) && !pycoll_has_messages(group) &&
+           group->link.next == group->link.previous;
 }
 
 /* Have every round of progress look at the group, until it has nothing left to do. */
