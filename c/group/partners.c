@@ -132,7 +132,8 @@ static void add_swing_pairs(listing *list) {
                             .rank = facts->rank};
         if (pycoll_select(plan.setup, &plan.call, &schedule) == PYCOLL_OK &&
             (schedule.method == PYCOLL_BY_SWING_LATENCY ||
-             schedule.method == PYCOLL_BY_SWING_BANDWIDTH))
+             schedule.method == PYCOLL_BY_SWING_BANDWIDTH ||
+             schedule.method == PYCOLL_BY_RING_THEN_SWING))
             add_peers_of(list, &plan);
     }
 }
