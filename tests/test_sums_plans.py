@@ -74,6 +74,23 @@ def test_uneven_parts_have_room_for_their_reproducible_sums(topology):
     assert "torus" in verify_all(planner, call, False, splits)
 
 
+@pytest.mark.parametrize("topology", ["8x8x8", "3x3:mesh", "4x3x5:mesh", "2x16"])
+@pytest.mark.parametrize("collective", ["allreduce", "reduce_scatter"])
+def test_reproducible_sums_stay_within_32_mib_of_scratch(topology, collective):
+    planner = Planner(Placement(topology), sums="reproducible")
+    for power in range(20, 29):
+        call = Call(
+            2**power * 4 // bytes_per_count(collective, "float32", planner.placement.ranks),
+            collective,
+        )
+        for schedule in planner.candidates(call):
+            each = lib.pycoll_plan_scratch(planner.plan(call, schedule, 1))
+            slot_bytes = (
+                each.stage_bytes + each.inbox_bytes + each.scales_bytes + each.short_sums_bytes
+            )
+            assert schedule.banks * schedule.lanes * schedule.window * slot_bytes <= 32 * 2**20
+
+
 def test_the_verifier_notices_a_short_sum_that_could_overflow(monkeypatch):
     planner, call = Planner(Placement("5"), sums="reproducible"), Call(90, algorithm="ring")
     program = extract(planner, call, planner.select(call))
