@@ -143,8 +143,10 @@ static double pipeline_s(const pycoll_account *books) {
     bool is_lumpy = has_unequal_shares(schedule) || pycoll_call_has_root(books->call);
     double turns =
         is_lumpy && !schedule->abreast ? books->fragments / schedule->window : books->fragments;
-    /* Slots draw apart while they wait for links, but not while one core serves them in turn. */
-    turns = 1 + (turns - 1) * fmax(0, 1 - books->whole.work.fixed_s / fast_s);
+    /* Slots that start side by side draw apart while they wait for links, but not while one core
+     * serves them in turn. */
+    if (!schedule->abreast && books->call->collective != PYCOLL_ALLTOALL)
+        turns = 1 + (turns - 1) * fmax(0, 1 - books->whole.work.fixed_s / fast_s);
     double between_s = fast_s + fmax(0, slow_s - fast_s) / turns + drift_s(books);
     /* The links wait for the first fragment's work within the node, and are done before the last's.
      */

@@ -97,6 +97,16 @@ static size_t room_in_slot(const pycoll_setup *setup, const pycoll_call *call,
     return bytes / pycoll_wire_unit_bytes(setup, call, schedule);
 }
 
+/* In messages. The whole share stands in if that is smaller, unless short sums are passed on. */
+static size_t compact_stage(const pycoll_setup *setup, const pycoll_call *call,
+                            const pycoll_schedule *schedule, pycoll_fragment_shape shape,
+                            size_t laps) {
+    size_t share = laps * shape.messages, compact = shape.staged + (laps > 1 ? laps : 0);
+    if (shape.staged == 0 || setup->embedding->most_local > 1)
+        return share * (size_t)pycoll_planned_domains(setup, call, schedule);
+    return schedule->short_sums ? compact : pycoll_min(compact, share);
+}
+
 /* The longest message for which a slot's inbox and stage fit its `room`, in units, if the first
  * phase's blocks are `laps` messages long. */
 static size_t longest_message(const pycoll_setup *setup, const pycoll_call *call,
@@ -109,10 +119,7 @@ static size_t longest_message(const pycoll_setup *setup, const pycoll_call *call
     if (!pycoll_is_staged(setup, call, schedule) && !schedule->entry->adds_once)
         staged = 0;
     else if (pycoll_stage_is_compact(setup, call, schedule))
-        staged =
-            shape.staged && setup->embedding->most_local == 1
-                ? shape.staged + (laps > 1 ? laps : 0)
-                : laps * shape.messages * (size_t)pycoll_planned_domains(setup, call, schedule);
+        staged = compact_stage(setup, call, schedule, shape, laps);
     bool only_copies =
         call->collective == PYCOLL_ALLGATHER && pycoll_ends_at_owners(setup, schedule);
     return pycoll_max(1, room / (staged + scales + (only_copies ? 0 : shape.operands)));
@@ -196,8 +203,6 @@ static void pace(const pycoll_setup *setup, const pycoll_call *call, pattern wan
     if ((pacing == PYCOLL_IN_FILE && schedule->abreast == 0) ||
         (pacing == PYCOLL_IN_STEP && !has_spare))
         pacing = PYCOLL_START_TOGETHER;
-    if (pacing == PYCOLL_END_TOGETHER && wanted.window > 1) /* other slots fill the gaps */
-        pacing = PYCOLL_UNPACED;
     schedule->pacing = pacing;
 }
 

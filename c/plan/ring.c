@@ -266,8 +266,7 @@ pycoll_fragment_shape pycoll_ring_shape(const pycoll_setup *setup,
         shape.operands = axis->closed ? shape.operands : 2;
         shape.depth = axis->length > shape.depth ? axis->length - 1 : shape.depth;
     }
-    shape.staged =
-        pycoll_min(shape.messages, shape.operands == 1 ? PLACES_ON_CYCLE : PLACES_ON_LINE);
+    shape.staged = shape.operands == 1 ? PLACES_ON_CYCLE : PLACES_ON_LINE;
     return shape;
 }
 
