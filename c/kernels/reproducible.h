@@ -76,7 +76,7 @@ _Static_assert(PYCOLL_MOST_SHORT_TERMS <= 1 << (31 - F32_KEPT_BITS), "a short su
  * of infinities. */
 PYCOLL_INLINE int32_t short_term(float x, uint32_t scale) {
     float shrunk = x * float_of((INFINITE_SCALE - scale) << F32_FRACTION_BITS);
-    float quanta = shrunk * (1 << (F32_KEPT_BITS - 2));
+    float quanta = shrunk * (float)(1 << (F32_KEPT_BITS - 2));
     quanta = __builtin_fabsf(quanta) >= 1 ? quanta : 0;
     float below = __builtin_floorf(quanta);
     int32_t to_odd = (int32_t)below | (below != quanta);

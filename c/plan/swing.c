@@ -302,10 +302,12 @@ static pycoll_pacing pacing(const pycoll_setup *setup, const pycoll_call *call) 
 }
 
 static int count_rounds(const pycoll_setup *setup, const pycoll_schedule *schedule) {
-    const pycoll_grid *axes = grid(setup, schedule);
-    int rounds = axes ? 0 : rounds_on(setup->embedding->nodes);
-    for (int axis = 0; axes && axis < axes->axes; axis++)
-        rounds += rounds_on(axes->axis[axis].length);
+    const pycoll_embedding *embedding = setup->embedding;
+    if (schedule->flat)
+        return rounds_on(embedding->nodes);
+    int rounds = 0;
+    for (int axis = 0; axis < embedding->torus.axes; axis++)
+        rounds += rounds_on(embedding->torus.axis[axis].length);
     return rounds;
 }
 
