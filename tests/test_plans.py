@@ -42,7 +42,7 @@ def verify_all(planner, call, in_place, splits=None):
             pytest.fail(f"{method}, {schedule.lanes} lanes, {placement.name}, {call}: {error}")
         assert len(program.slots) <= lib.pycoll_most_slots(planner.setup)
         for stage, inbox in zip(program.stage_bytes, program.inbox_bytes):
-            assert (stage + inbox) * len(program.slots) <= 32 * 2**20
+            assert (stage + inbox + program.results_bytes) * len(program.slots) <= 32 * 2**20
         methods.add(method)
     return methods
 

@@ -47,6 +47,53 @@ def test_every_collective_is_right_when_resources_are_short(run, tofu, topology,
     assert sent_bytes(tofu) > 50e6
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"seed": 3, "profile": "register_s = 1e-4"},
+        {"seed": 4, "profile": "register_s = 0"},
+        {"seed": 5, "profile": "register_s = 0", "refused_percent": 70},
+    ],
+)
+def test_messages_that_are_granted_ahead_land_in_their_places(run, tofu, settings):
+    script = """
+        import os, time, numpy as np, pycoll
+        from mpi4py import MPI
+        from pycoll._tools.cost import Profile
+        from pycoll._tools.plan.planner import Call, Placement, Planner
+
+        group = pycoll.Group(MPI.COMM_WORLD, "2x2x2")
+        machine = Profile.load(os.environ["PYCOLL_PROFILE"]).over("utofu").machine
+        for turn, count in enumerate([60_001, 1_500_001, 60_001]):
+            call = Call(count, algorithm="swing")
+            assert Planner(Placement("2x2x2"), machine).select(call).looks_ahead
+            ramp = np.arange(count, dtype=np.float32) % 1021 + turn
+            arrays = [ramp * (group.rank + 1) for _ in range(3)]
+            requests = [pycoll.iallreduce(group, each, algorithm="swing") for each in arrays]
+            time.sleep(0.05 * (group.rank == turn))  # the others run as far ahead as they can
+            for request in requests:
+                assert np.array_equal(request.wait(), 36 * ramp)
+    """
+    run(8, script, **settings)
+
+    assert sent_bytes(tofu) > 1e6
+
+
+def test_a_mismatch_of_granted_messages_is_named_and_moves_no_data(run, tofu):
+    script = """
+        import numpy as np, pycoll
+        from mpi4py import MPI
+
+        group = pycoll.Group(MPI.COMM_WORLD, "2")
+        try:
+            pycoll.allreduce(group, np.ones(100_000), op=("sum", "max")[group.rank])
+        except pycoll.MismatchError as error:
+            print(error.ranks)
+    """
+    assert run(2, script).stdout.count("(0, 1)") == 2
+    assert sent_bytes(tofu) < 16_000
+
+
 @pytest.mark.parametrize("tags", [512, 1])
 def test_a_message_longer_than_a_put_is_cut_or_else_goes_through_mpi(run, tofu, tags):
     script = """

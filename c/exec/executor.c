@@ -73,7 +73,7 @@ static bool runs_on(const pycoll_operation *operation, const pycoll_slot *slot) 
 
 bool pycoll_executor_has_room(const pycoll_executor *executor, const pycoll_recipe *recipe) {
     return pycoll_link_is_alone(&executor->operations) ||
-           (pycoll_slot_scratch_bytes(recipe) <= executor->stride &&
+           (pycoll_scratch_bytes(&recipe->scratch) <= executor->stride &&
             (size_t)slots_in_all_banks(recipe) * executor->stride <= executor->scratch_bytes);
 }
 
@@ -104,15 +104,23 @@ static bool divide_scratch(pycoll_executor *executor, int slots, size_t each_byt
     return executor->scratch != NULL;
 }
 
+static void look_ahead(const pycoll_executor *executor, pycoll_slot *slot) {
+    if (slot->exchange.is_expected)
+        pycoll_slot_look_ahead(slot, executor->workplace.network,
+                               executor->workplace.step_capacity);
+}
+
 static void begin(const pycoll_executor *executor, pycoll_slot *slot, pycoll_operation *operation) {
     pycoll_slot_begin(slot, operation, executor->scratch + (size_t)slot->index * executor->stride);
+    look_ahead(executor, slot);
 }
 
 pycoll_status pycoll_executor_start(pycoll_executor *executor, pycoll_operation *operation) {
     int slots = slots_in_all_banks(&operation->recipe);
     bool alone = pycoll_link_is_alone(&executor->operations);
     if (!make_slots(executor, slots) ||
-        (alone && !divide_scratch(executor, slots, pycoll_slot_scratch_bytes(&operation->recipe))))
+        (alone &&
+         !divide_scratch(executor, slots, pycoll_scratch_bytes(&operation->recipe.scratch))))
         return pycoll_out_of_memory("a collective's scratch space");
 
     operation->slots = operation->unfinished = slots_of(&operation->recipe);
@@ -152,8 +160,16 @@ static bool next_step(pycoll_slot *slot) {
                : pycoll_cursor_next(&slot->cursor, &slot->step);
 }
 
+/* While the workers add a long step, this thread can keep the other slots' messages moving. Not so
+ * where ranks share a node: its rounds keep all threads busy copying. */
+static bool may_hand_over(const pycoll_executor *executor) {
+    return executor->in_use > 1 && !executor->workplace.node &&
+           executor->workplace.workers->threads >= PYCOLL_LEAST_THREADS_TO_HAND_OVER;
+}
+
 static pycoll_status post_step(const pycoll_executor *executor, pycoll_slot *slot) {
     const pycoll_workplace *workplace = &executor->workplace;
+    look_ahead(executor, slot);
     pycoll_slot_address(slot);
     slot->exchange.streams =
         slot->operation->recipe.streams && slot->plan.schedule->method == PYCOLL_BY_NODE;
@@ -162,7 +178,10 @@ static pycoll_status post_step(const pycoll_executor *executor, pycoll_slot *slo
     else
         slot->transport =
             slot->exchange.sends + slot->exchange.receives ? workplace->network : NULL;
-    slot->state = slot->transport ? PYCOLL_EXCHANGING : PYCOLL_ARRIVED;
+    if (may_hand_over(executor) && pycoll_slot_awaits_shared_work(slot))
+        pycoll_workers_alert(workplace->workers);
+    slot->runs_ahead = slot->step.overlaps_next && next_step(slot);
+    slot->state = slot->transport && !slot->runs_ahead ? PYCOLL_EXCHANGING : PYCOLL_ARRIVED;
     return slot->transport ? slot->transport->ops->post(slot->transport, &slot->exchange)
                            : PYCOLL_OK;
 }
@@ -173,7 +192,7 @@ static pycoll_status check(pycoll_slot *slot) {
     if (slot->state == PYCOLL_EXCHANGING) {
         pycoll_status status = transport->ops->test(transport, &slot->exchange);
         if (status == PYCOLL_OK)
-            slot->state = PYCOLL_ARRIVED;
+            slot->state = slot->runs_ahead ? PYCOLL_RELEASING : PYCOLL_ARRIVED;
         return status;
     }
     pycoll_status status = transport->ops->release(transport, &slot->exchange);
@@ -221,20 +240,15 @@ static bool must_hold(const pycoll_executor *executor, const pycoll_slot *slot) 
     return false;
 }
 
-/* While the workers add a long step, this thread can keep the other slots' messages moving. Not so
- * where ranks share a node: its rounds keep all threads busy copying. */
-static bool may_hand_over(const pycoll_executor *executor) {
-    return executor->in_use > 1 && !executor->workplace.node &&
-           executor->workplace.workers->threads >= PYCOLL_LEAST_THREADS_TO_HAND_OVER;
-}
-
 static bool is_for_workers(const pycoll_executor *executor, const pycoll_slot *slot) {
     return slot->state == PYCOLL_ARRIVED && may_hand_over(executor) &&
            pycoll_slot_work_bytes(slot) >= PYCOLL_LEAST_SHARED_BYTES;
 }
 
 static void note_applied(pycoll_slot *slot) {
-    slot->state = slot->transport ? PYCOLL_RELEASING : PYCOLL_READY;
+    slot->state = slot->runs_ahead  ? PYCOLL_EXCHANGING
+                  : slot->transport ? PYCOLL_RELEASING
+                                    : PYCOLL_READY;
 }
 
 /* PYCOLL_PENDING if that is left to the workers. */

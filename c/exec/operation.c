@@ -32,7 +32,7 @@ pycoll_recipe pycoll_recipe_of(const pycoll_plan *plan) {
             (pycoll_reduction){call->dtype, call->op, .ranks = ranks, .sums = call->sums};
     if (plan->schedule->method != PYCOLL_BY_MPI)
         recipe.scratch = pycoll_plan_scratch(plan);
-    for (pycoll_buffer buffer = 0; buffer <= PYCOLL_SHORT_SUMS; buffer++)
+    for (pycoll_buffer buffer = 0; buffer <= PYCOLL_RESULTS; buffer++)
         recipe.unit_bytes[buffer] = pycoll_unit_bytes(call, buffer);
     return recipe;
 }

@@ -4,12 +4,6 @@
 #include "plan/range.h"
 #include "support/platform.h"
 
-enum { ALIGNMENT = 256 };
-
-static size_t padded(size_t bytes) {
-    return (bytes + ALIGNMENT - 1) / ALIGNMENT * ALIGNMENT;
-}
-
 pycoll_slot *pycoll_slot_create(int index, int channel, int step_capacity) {
     size_t room = (size_t)step_capacity;
     size_t each_bytes = 2 * sizeof(pycoll_transfer) + 2 * sizeof(pycoll_message);
@@ -28,11 +22,6 @@ pycoll_slot *pycoll_slot_create(int index, int channel, int step_capacity) {
     return slot;
 }
 
-size_t pycoll_slot_scratch_bytes(const pycoll_recipe *recipe) {
-    return padded(recipe->scratch.stage_bytes) + padded(recipe->scratch.scales_bytes) +
-           padded(recipe->scratch.short_sums_bytes) + padded(recipe->scratch.inbox_bytes);
-}
-
 void pycoll_slot_begin(pycoll_slot *slot, pycoll_operation *operation, char *scratch) {
     bool aggregates = operation->plan.rank >= operation->plan.setup->embedding->ranks;
     const pycoll_scratch *room = &operation->recipe.scratch;
@@ -44,11 +33,17 @@ void pycoll_slot_begin(pycoll_slot *slot, pycoll_operation *operation, char *scr
     slot->buffer[PYCOLL_IN] = (char *)operation->in; /* plans never write there */
     slot->buffer[PYCOLL_OUT] = aggregates ? scratch : operation->out;
     slot->buffer[PYCOLL_STAGE] = scratch;
-    slot->buffer[PYCOLL_SCALES] = scratch + padded(room->stage_bytes);
-    slot->buffer[PYCOLL_SHORT_SUMS] = slot->buffer[PYCOLL_SCALES] + padded(room->scales_bytes);
-    slot->operands = slot->buffer[PYCOLL_SHORT_SUMS] + padded(room->short_sums_bytes);
+    slot->buffer[PYCOLL_SCALES] = scratch + pycoll_in_lines(room->stage_bytes);
+    slot->buffer[PYCOLL_SHORT_SUMS] =
+        slot->buffer[PYCOLL_SCALES] + pycoll_in_lines(room->scales_bytes);
+    slot->buffer[PYCOLL_RESULTS] =
+        slot->buffer[PYCOLL_SHORT_SUMS] + pycoll_in_lines(room->short_sums_bytes);
+    slot->operands = slot->buffer[PYCOLL_RESULTS] + pycoll_in_lines(room->results_bytes);
+    slot->ahead.bookmark = (pycoll_bookmark){0};
+    slot->ahead.operands = slot->operands;
     slot->transport = slot->node = NULL;
     slot->exchange.signature = operation->signature;
+    slot->exchange.is_expected = slot->plan.schedule->looks_ahead;
     if (!operation->script)
         pycoll_cursor_start(&slot->cursor, &slot->plan, slot->index - operation->first_slot);
 }
@@ -67,12 +62,52 @@ static void address(pycoll_message *message, const pycoll_transfer *transfer, ch
     message->pushed = transfer->pushed;
 }
 
+/* Fill in a step's incoming messages, and return their number. If the schedule looks ahead, their
+ * part of the inbox is not used again. */
+static int address_receives(const pycoll_slot *slot, const pycoll_step *step, char **inbox,
+                            pycoll_message *messages) {
+    size_t unit_bytes = slot->operation->recipe.unit_bytes[step->from], operand_bytes = 0;
+    bool uses_inbox =
+        step->action == PYCOLL_COMBINE ? !step->zero_copy : step->addressing == PYCOLL_SCATTERED;
+    int count = 0;
+    for (int at = 0; at < step->receives; at++) {
+        const pycoll_transfer *receive = &step->receive[at];
+        if (receive->peer == slot->plan.rank)
+            continue;
+        char *landing = uses_inbox ? *inbox + operand_bytes
+                                   : slot->buffer[step->to] + receive->offset * unit_bytes;
+        address(&messages[count++], receive, landing, unit_bytes);
+        operand_bytes += receive->count * unit_bytes;
+    }
+    if (uses_inbox && slot->exchange.is_expected)
+        *inbox += pycoll_in_lines(operand_bytes);
+    return count;
+}
+
+/* Only the first phase sends from the input, which may be the output too. So nothing lands in the
+ * output before that is over, and its registration does not hold up the start. */
+void pycoll_slot_look_ahead(pycoll_slot *slot, pycoll_transport *network, int step_capacity) {
+    pycoll_transfer sends[step_capacity], receives[step_capacity];
+    pycoll_message messages[step_capacity];
+    pycoll_step step = {.send = sends, .receive = receives};
+    pycoll_signed_address from = {.channel = slot->exchange.channel, slot->exchange.signature};
+    for (pycoll_bookmark next = slot->ahead.bookmark;
+         pycoll_cursor_look_ahead(&slot->cursor, &next, &step) &&
+         (step.to != PYCOLL_OUT || slot->cursor.next.phase > 0);
+         slot->ahead.bookmark = next) {
+        int count = address_receives(slot, &step, &slot->ahead.operands, messages);
+        for (const pycoll_message *message = messages; message < messages + count; message++) {
+            from.peer = message->peer;
+            network->ops->expect(network, from, message->data, message->bytes);
+        }
+    }
+}
+
 void pycoll_slot_address(pycoll_slot *slot) {
     const pycoll_step *step = &slot->step;
     pycoll_exchange *exchange = &slot->exchange;
     size_t unit_bytes = slot->operation->recipe.unit_bytes[step->from];
     bool combines = step->action == PYCOLL_COMBINE;
-    bool uses_inbox = combines ? !step->zero_copy : step->addressing == PYCOLL_SCATTERED;
     bool in_place = slot->buffer[step->from] == slot->buffer[step->to];
 
     exchange->sends = step->sends;
@@ -80,18 +115,7 @@ void pycoll_slot_address(pycoll_slot *slot) {
         address(&exchange->send[at], &step->send[at],
                 slot->buffer[step->send[at].buffer] + step->send[at].offset * unit_bytes,
                 unit_bytes);
-
-    exchange->receives = 0;
-    size_t operand_bytes = 0;
-    for (int at = 0; at < step->receives; at++) {
-        const pycoll_transfer *receive = &step->receive[at];
-        if (receive->peer == slot->plan.rank)
-            continue;
-        char *landing = uses_inbox ? slot->operands + operand_bytes
-                                   : slot->buffer[step->to] + receive->offset * unit_bytes;
-        address(&exchange->receive[exchange->receives++], receive, landing, unit_bytes);
-        operand_bytes += receive->count * unit_bytes;
-    }
+    exchange->receives = address_receives(slot, step, &slot->operands, exchange->receive);
     exchange->single_readers = combines && !step->overwrites_sends;
     exchange->zero_copy = step->zero_copy;
     exchange->overwrites_sends = step->overwrites_sends && in_place;
@@ -223,6 +247,6 @@ size_t pycoll_slot_work_bytes(const pycoll_slot *slot) {
         units += step->receive[at].count;
     /* What the network has put in its place needs no copy. */
     bool has_work = step->action != PYCOLL_COPY || step->addressing == PYCOLL_SCATTERED ||
-                    !slot->transport || slot->transport == slot->node;
+                    !slot->transport || slot->transport == slot->node || slot->runs_ahead;
     return has_work ? units * slot->operation->recipe.unit_bytes[step->from] : 0;
 }

@@ -23,11 +23,17 @@ typedef struct {
     pycoll_plan plan;
     char *buffer[PYCOLL_BUFFERS];
     char *operands; /* where the messages of a combining step land */
+    struct {
+        pycoll_bookmark bookmark;
+        char *operands;
+    } ahead; /* the first step whose messages are not expected yet, and where those land */
 
     pycoll_step step;
     pycoll_transport *transport; /* of the step; NULL if it has no messages */
     pycoll_transport *node;      /* once the operation has used it */
-    unsigned task;               /* its number, while the step is handed over */
+    bool
+        runs_ahead; /* the step has no messages, and the exchange is still that of the one before */
+    unsigned task;  /* its number, while the step is handed over */
     pycoll_exchange exchange;
     pycoll_cursor cursor;
 } pycoll_slot;
@@ -35,16 +41,22 @@ typedef struct {
 /* Free it with free(). NULL if out of memory. */
 pycoll_slot *pycoll_slot_create(int index, int channel, int step_capacity);
 
-/* The scratch space that each slot of an operation needs. */
-size_t pycoll_slot_scratch_bytes(const pycoll_recipe *recipe);
-
 void pycoll_slot_begin(pycoll_slot *slot, pycoll_operation *operation, char *scratch);
 
 /* Begin again, with the schedule that needs no zero copy. */
 void pycoll_slot_fall_back(pycoll_slot *slot);
 
+/* Tell the network of all later messages whose places are free. */
+void pycoll_slot_look_ahead(pycoll_slot *slot, pycoll_transport *network, int step_capacity);
+
 /* Turn the current step into an exchange. */
 void pycoll_slot_address(pycoll_slot *slot);
+
+/* Whether the exchange brings enough to add, now or from the stage, to share that out. */
+static inline bool pycoll_slot_awaits_shared_work(const pycoll_slot *slot) {
+    return (slot->step.action == PYCOLL_COMBINE || slot->step.to == PYCOLL_STAGE) &&
+           slot->exchange.receives > 0 && slot->exchange.receive->bytes >= PYCOLL_LEAST_SHARE_BYTES;
+}
 
 /* The additions or copies of a step that has arrived, as a task on the slot, and what that reads.
  */

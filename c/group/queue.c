@@ -66,7 +66,8 @@ pycoll_status pycoll_enqueue_announced(pycoll_group *group, int64_t sequence,
 }
 
 /* Tell the wire that a call's buffers are about to be used, or no longer are. */
-static void show_buffers(const pycoll_request *request, bool in_use) {
+static void show_buffers(const pycoll_running *running, bool in_use) {
+    const pycoll_request *request = running->request;
     pycoll_wire *wire = request->group->wire;
     const pycoll_arguments *arguments = &request->arguments;
     __typeof__(wire->ops->expose) show = in_use ? wire->ops->expose : wire->ops->withdraw;
@@ -76,7 +77,7 @@ static void show_buffers(const pycoll_request *request, bool in_use) {
         arguments->call.collective == PYCOLL_BROADCAST && arguments->call.root == wire->rank;
     if (arguments->in)
         show(wire, arguments->in, pycoll_request_bytes(request, PYCOLL_IN), false);
-    if (arguments->out)
+    if (arguments->out && !running->data.recipe.schedule.results_in_scratch)
         show(wire, arguments->out, pycoll_request_bytes(request, PYCOLL_OUT), !only_sends);
 }
 
@@ -119,7 +120,7 @@ static pycoll_status start_what_can_start(pycoll_group *group, bool *moved) {
         running->request = request;
         status = pycoll_launch(group, running);
         if (status == PYCOLL_OK) {
-            show_buffers(request, true);
+            show_buffers(running, true);
             queue->count++;
             queue->waiting = queue->waiting->next;
             *moved = true;
@@ -144,7 +145,7 @@ static pycoll_status finish_oldest(pycoll_group *group) {
     pycoll_running *running = running_at(queue, 0);
     pycoll_request *request = running->request;
     pycoll_status status = PYCOLL_OK;
-    show_buffers(request, false);
+    show_buffers(running, false);
     if (running->memory) {
         free(running->memory);
         running->memory = NULL;
@@ -234,7 +235,7 @@ void pycoll_queue_abort(pycoll_group *group) {
         pycoll_executor_abort(group->executor);
     }
     for (; queue->count > 0; queue->count--)
-        show_buffers(running_at(queue, queue->count - 1)->request, false);
+        show_buffers(running_at(queue, queue->count - 1), false);
     queue->waiting = &queue->requests;
     if (pycoll_oldest(group))
         pycoll_remember(group, pycoll_oldest(group));

@@ -6,16 +6,20 @@
 #include <math.h>
 
 /* What the core that makes MPI's calls spends on sending one message and receiving another. */
-static double message_core_s(const pycoll_machine *machine, double bytes) {
+static double message_core_s(const pycoll_account *books, double bytes) {
+    const pycoll_machine *machine = &books->setup->machine;
+    if (books->schedule->looks_ahead)
+        return machine->message_s;
     return machine->message_s + (bytes > (double)machine->eager_bytes
                                      ? machine->rendezvous_core_s
                                      : bytes / machine->eager_bytes_per_s);
 }
 
 /* The part of a message's latency in which the cores are free. */
-static double flight_s(const pycoll_machine *machine, double hops, double bytes) {
+static double flight_s(const pycoll_account *books, double hops, double bytes) {
+    const pycoll_machine *machine = &books->setup->machine;
     double seconds = machine->latency_s - machine->message_s + (hops - 1) * machine->hop_s;
-    if (bytes > (double)machine->eager_bytes)
+    if (bytes > (double)machine->eager_bytes && !books->schedule->looks_ahead)
         seconds += machine->rendezvous_s - machine->rendezvous_core_s;
     return seconds;
 }
@@ -27,7 +31,11 @@ static pycoll_work work_of_round(const pycoll_account *books, const pycoll_cost_
     double bytes = term->bytes, added = way == PYCOLL_REDUCING ? term->adds * bytes : 0;
     double paid = term->served > 0 ? term->served : term->sends;
     pycoll_work work = pycoll_task_work(&books->cores, 2 * added, 3 * added);
-    work.fixed_s += paid * message_core_s(&books->setup->machine, bytes);
+    work.fixed_s += paid * message_core_s(books, bytes);
+    /* A slot grants its part of the output by itself, so those grants share no Put. */
+    if (books->schedule->looks_ahead && !books->schedule->results_in_scratch &&
+        way == PYCOLL_DISTRIBUTING)
+        work.fixed_s += paid * books->setup->machine.rendezvous_core_s;
     work.other_bytes += 2 * term->sends * bytes;
     return work;
 }
@@ -37,10 +45,10 @@ static pycoll_work work_of_round(const pycoll_account *books, const pycoll_cost_
 static double enter_term(pycoll_account *books, const pycoll_cost_term *term, int at, int way,
                          double twins, double fragments, double *chain_s) {
     const pycoll_machine *machine = &books->setup->machine;
-    double bytes = term->bytes, message_s = message_core_s(machine, bytes);
+    double bytes = term->bytes, message_s = message_core_s(books, bytes);
     double wire_s = books->leaders * bytes / machine->link_bytes_per_s;
     double on_link_s = term->sharing * wire_s / term->links;
-    double transit_s = flight_s(machine, term->hops, bytes) + on_link_s;
+    double transit_s = flight_s(books, term->hops, bytes) + on_link_s;
     /* A step's later sends hide the flight of its first message. */
     double step_s = fmax(term->sends * message_s, (term->sends + 1) / 2 * message_s + transit_s);
     double rounds = fragments * term->rounds, link_s = rounds * term->sharing * wire_s;

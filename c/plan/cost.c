@@ -45,7 +45,8 @@ static double in_step_s(const pycoll_account *books) {
  * behind a quarter of the first, by a fit to the simulator, and all of the other slots'. */
 static double drift_s(const pycoll_account *books) {
     const pycoll_schedule *schedule = books->schedule;
-    if (schedule->abreast || !books->runs[PYCOLL_DISTRIBUTING] ||
+    if (schedule->abreast || schedule->pacing == PYCOLL_END_TOGETHER ||
+        !books->runs[PYCOLL_DISTRIBUTING] ||
         pycoll_wanted_pacing(books->setup, books->call, schedule) != PYCOLL_IN_FILE)
         return 0;
     double late_steps = fmax(0, books->most_later_steps - books->fewest_later_steps);
@@ -78,8 +79,9 @@ static double slowest_phase_s(const pycoll_account *books) {
 static double queueing_s(const pycoll_account *books) {
     const pycoll_machine *machine = &books->setup->machine;
     bool are_long = books->long_step_s * machine->link_bytes_per_s > (double)machine->eager_bytes;
-    double waits = machine->over_utofu && are_long ? 2 : 1; /* there, so does the step's grant */
-    if (books->schedule->lanes == 1)                        /* a slot never finds its own */
+    bool needs_grants = machine->over_utofu && are_long && !books->schedule->looks_ahead;
+    double waits = needs_grants ? 2 : 1; /* a grant waits too */
+    if (books->schedule->lanes == 1)     /* a slot never finds its own */
         waits *= 1 - 1.0 / books->schedule->window;
     if (books->schedule->abreast) /* then one more is usually queued whole */
         waits += 2;
@@ -180,8 +182,18 @@ static double registration_s(const pycoll_account *books) {
                    books->unit_bytes[PYCOLL_REDUCING];
     double registering_s = setup->embedding->interfaces * machine->register_s;
     double copying_s = bytes / books->leaders / machine->copy_bytes_per_s;
+    if (books->schedule->results_in_scratch)
+        return fmin(registering_s, copying_s / 2);
     double hidden_s = 2 * copying_s > registering_s ? fmin(registering_s, books->long_step_s) : 0;
     return fmin(registering_s, copying_s / 2) + fmin(registering_s, 2 * copying_s) - hidden_s;
+}
+
+/* All peers get their grants before any data. Lanes share most of them. */
+static double granting_s(const pycoll_account *books) {
+    const pycoll_machine *machine = &books->setup->machine;
+    if (!books->schedule->looks_ahead)
+        return 0;
+    return machine->latency_s + fmax(books->terms, 2 * books->schedule->lanes) * machine->message_s;
 }
 
 static double cost(const pycoll_setup *setup, const pycoll_call *call,
@@ -191,7 +203,8 @@ static double cost(const pycoll_setup *setup, const pycoll_call *call,
                       !pycoll_ends_at_owners(setup, schedule));
     pycoll_account books;
     pycoll_make_account(setup, call, schedule, (pycoll_trip){call, threads, both_ways}, &books);
-    return pipeline_s(&books) + registration_s(&books) + scales_s(setup, call, schedule, threads);
+    return pipeline_s(&books) + registration_s(&books) + granting_s(&books) +
+           scales_s(setup, call, schedule, threads);
 }
 
 double pycoll_cost(const pycoll_setup *setup, const pycoll_call *call,

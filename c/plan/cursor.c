@@ -34,16 +34,17 @@ void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int slo
     if (schedule->window > 1 && fragments > 1)
         cursor->next_fragment =
             pycoll_ceil_div(cursor->fragment * (size_t)(turn + 1), (size_t)schedule->window);
-    cursor->phases = cursor->phase = 0;
+    cursor->phases = cursor->next.phase = 0;
     cursor->finds_scales = false;
     cursor->number = (size_t)turn;
-    cursor->steps = 0;
+    cursor->next.steps = 0;
 }
 
 uint64_t pycoll_cursor_order(const pycoll_cursor *cursor) {
     bool within_node =
-        cursor->phase < cursor->phases && cursor->program[cursor->phase].row.within_node;
-    return (((uint64_t)cursor->number << STEP_BITS) + cursor->steps) | (uint64_t)within_node << 63;
+        cursor->next.phase < cursor->phases && cursor->program[cursor->next.phase].row.within_node;
+    return (((uint64_t)cursor->number << STEP_BITS) + cursor->next.steps) | (uint64_t)within_node
+                                                                                << 63;
 }
 
 /* Each fragment has room for two programs, of which the first finds its scales. */
@@ -54,17 +55,18 @@ uint64_t pycoll_cursor_position(const pycoll_cursor *cursor) {
     /* A rank whose range runs out has fewer phases in the middle, so these count from the end. */
     if (cursor->plan->schedule->pacing == PYCOLL_END_TOGETHER && cursor->phases > 0)
         skipped += PYCOLL_MAX_PHASES - 1 - cursor->phases;
-    return cursor->number * FRAGMENT_POSITIONS + (uint64_t)(skipped + cursor->phase);
+    return cursor->number * FRAGMENT_POSITIONS + (uint64_t)(skipped + cursor->next.phase);
 }
 
-/* Shorter messages wait for the core rather than for each other. */
+/* Shorter messages wait for the core rather than for each other. Expected ones take half as much of
+ * it. */
 static bool distributes_long_messages(const pycoll_cursor *cursor) {
-    enum { EAGER_MESSAGES = 4 };
     const pycoll_plan *plan = cursor->plan;
-    const pycoll_phase *phase = &cursor->program[cursor->phase];
+    size_t eager_messages = plan->schedule->looks_ahead ? 2 : 4;
+    const pycoll_phase *phase = &cursor->program[cursor->next.phase];
     return phase->action == PYCOLL_COPY &&
            phase->kept.count * pycoll_unit_bytes(&plan->call, phase->from) >=
-               EAGER_MESSAGES * plan->setup->machine.eager_bytes;
+               eager_messages * plan->setup->machine.eager_bytes;
 }
 
 pycoll_hold pycoll_cursor_hold(const pycoll_cursor *cursor) {
@@ -74,7 +76,7 @@ pycoll_hold pycoll_cursor_hold(const pycoll_cursor *cursor) {
     int lane = (int)(cursor->lane - schedule->lane);
     int first = (int)((cursor->number - abreast) % (size_t)schedule->window) * schedule->lanes;
 
-    if (schedule->pacing == PYCOLL_START_TOGETHER && cursor->steps == 1)
+    if (schedule->pacing == PYCOLL_START_TOGETHER && cursor->next.steps == 1)
         return (pycoll_hold){first, schedule->lanes, cursor->number * FRAGMENT_POSITIONS};
     if (schedule->pacing == PYCOLL_IN_STEP ||
         (schedule->pacing == PYCOLL_END_TOGETHER && distributes_long_messages(cursor)))
@@ -85,7 +87,7 @@ pycoll_hold pycoll_cursor_hold(const pycoll_cursor *cursor) {
 }
 
 void pycoll_cursor_stop(pycoll_cursor *cursor) {
-    cursor->phase = cursor->phases;
+    cursor->next.phase = cursor->phases;
     cursor->rest.count = 0;
     cursor->finds_scales = false;
 }
@@ -117,7 +119,7 @@ static bool next_fragment(pycoll_cursor *cursor) {
         return false;
     if (cursor->phases > 0)
         cursor->number += (size_t)cursor->plan->schedule->window;
-    cursor->steps = 0;
+    cursor->next.steps = 0;
     pycoll_build_fragment(cursor, fragment);
     return true;
 }
@@ -132,27 +134,38 @@ static bool next_program(pycoll_cursor *cursor) {
         !cursor->finds_scales && pycoll_needs_scales(plan->setup, &plan->call, plan->schedule);
     if (cursor->finds_scales)
         pycoll_find_scales_instead(cursor);
-    cursor->phase = 0;
-    cursor->index = 0;
+    cursor->next.phase = 0;
+    cursor->next.index = 0;
     return true;
 }
 
-bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step) {
-    while (cursor->phase < cursor->phases || next_program(cursor)) {
-        pycoll_phase *phase = &cursor->program[cursor->phase];
-        if (cursor->index >= pycoll_steps_of(phase) * phase->passes) {
-            cursor->phase++;
-            cursor->index = 0;
+static bool read_program(pycoll_cursor *cursor, pycoll_bookmark *at, pycoll_step *step) {
+    while (at->phase < cursor->phases) {
+        pycoll_phase *phase = &cursor->program[at->phase];
+        if (at->index >= pycoll_steps_of(phase) * phase->passes) {
+            at->phase++;
+            at->index = 0;
             continue;
         }
-        size_t index = cursor->index++;
-        cursor->steps++;
+        size_t index = at->index++;
+        at->steps++;
         phase->pass = index % phase->passes;
         pycoll_take_step(phase, index / phase->passes, step);
         if (step->sends > 0 || step->receives > 0 || step->within_node)
             return true;
     }
     return false;
+}
+
+bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step) {
+    while (!read_program(cursor, &cursor->next, step))
+        if (!next_program(cursor))
+            return false;
+    return true;
+}
+
+bool pycoll_cursor_look_ahead(pycoll_cursor *cursor, pycoll_bookmark *ahead, pycoll_step *step) {
+    return (cursor->phases > 0 || next_program(cursor)) && read_program(cursor, ahead, step);
 }
 
 static size_t inbox_bytes_of(const pycoll_phase *phase, size_t most_between_nodes) {
@@ -165,6 +178,23 @@ static size_t inbox_bytes_of(const pycoll_phase *phase, size_t most_between_node
     const pycoll_plan *plan = phase->plan;
     return units * pycoll_max(pycoll_unit_bytes(&plan->call, phase->from),
                               pycoll_wire_unit_bytes(plan->setup, &plan->call, plan->schedule));
+}
+
+static size_t inbox_bytes(const pycoll_cursor *cursor, size_t most_between_nodes) {
+    size_t most_bytes = 0, all_bytes = 0;
+    for (const pycoll_phase *phase = cursor->program; phase < cursor->program + cursor->phases;
+         phase++) {
+        size_t bytes = inbox_bytes_of(phase, most_between_nodes);
+        most_bytes = pycoll_max(most_bytes, bytes);
+        all_bytes += phase->steps * pycoll_in_lines(bytes);
+    }
+    return cursor->plan->schedule->looks_ahead ? all_bytes : most_bytes;
+}
+
+size_t pycoll_scratch_bytes(const pycoll_scratch *scratch) {
+    return pycoll_in_lines(scratch->stage_bytes) + pycoll_in_lines(scratch->inbox_bytes) +
+           pycoll_in_lines(scratch->scales_bytes) + pycoll_in_lines(scratch->short_sums_bytes) +
+           pycoll_in_lines(scratch->results_bytes);
 }
 
 /* No part of a smaller fragment is larger than the same part of the largest. Uneven parts need no
@@ -191,10 +221,10 @@ pycoll_scratch pycoll_plan_scratch(const pycoll_plan *plan) {
         scratch.short_sums_bytes =
             pycoll_max(scratch.short_sums_bytes,
                        cursor.short_units * pycoll_unit_bytes(&plan->call, PYCOLL_SHORT_SUMS));
-        for (int at = 0; at < cursor.phases; at++)
-            scratch.inbox_bytes =
-                pycoll_max(scratch.inbox_bytes, inbox_bytes_of(&cursor.program[at], most_received));
+        scratch.inbox_bytes = pycoll_max(scratch.inbox_bytes, inbox_bytes(&cursor, most_received));
     }
+    if (schedule->results_in_scratch)
+        scratch.results_bytes = schedule->fragment * pycoll_unit_bytes(&plan->call, PYCOLL_RESULTS);
     if (pycoll_needs_scales(plan->setup, &plan->call, schedule)) {
         size_t parts = pycoll_has_parts(&plan->call) ? (size_t)plan->setup->embedding->ranks : 1;
         scratch.scales_bytes = pycoll_min(parts * schedule->fragment, most_staged) *

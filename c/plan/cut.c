@@ -1,5 +1,6 @@
 #include "plan/cut.h"
 
+#include "plan/ahead.h"
 #include "plan/cost.h"
 #include "plan/cursor.h"
 #include "plan/phase.h"
@@ -198,8 +199,12 @@ static void pace(const pycoll_setup *setup, const pycoll_call *call, pattern wan
                  pycoll_schedule *schedule) {
     pycoll_pacing pacing = pycoll_wanted_pacing(setup, call, schedule);
     schedule->abreast = pacing == PYCOLL_IN_FILE ? most_abreast(call, wanted) : 0;
-    /* A slot that is held costs nothing only if another of its lane keeps the link busy. */
-    bool has_spare = wanted.window > 1 && setup->embedding->most_local == 1;
+    /* A slot that is held costs nothing only if another of its lane keeps the link busy. Without
+     * one, lanes on unlike axes still wait before their last, long messages, as those would hold up
+     * another's many short ones. */
+    bool owns_node = setup->embedding->most_local == 1, has_spare = wanted.window > 1 && owns_node;
+    if (pacing == PYCOLL_IN_FILE && owns_node && !has_spare && call->collective == PYCOLL_ALLREDUCE)
+        pacing = PYCOLL_END_TOGETHER;
     if ((pacing == PYCOLL_IN_FILE && schedule->abreast == 0) ||
         (pacing == PYCOLL_IN_STEP && !has_spare))
         pacing = PYCOLL_START_TOGETHER;
@@ -209,6 +214,7 @@ static void pace(const pycoll_setup *setup, const pycoll_call *call, pattern wan
 /* Cut a schedule and price it. Returns whether the scratch space has made its fragments more. */
 static bool cut(const pycoll_setup *setup, const pycoll_call *call, pattern wanted,
                 pycoll_schedule *schedule) {
+    schedule->looks_ahead = schedule->results_in_scratch = false;
     pace(setup, call, wanted, schedule);
     /* Slots that are all in one phase wait for the lane with the largest share. So shares are only
      * unequal where the slots are spread over the phases. */
@@ -252,6 +258,7 @@ static bool cut(const pycoll_setup *setup, const pycoll_call *call, pattern want
         if (single.seconds < schedule->seconds)
             *schedule = single;
     }
+    pycoll_consider_looking_ahead(setup, call, schedule);
     return longest < asked;
 }
 

@@ -7,19 +7,25 @@
  *     round 2                                |d d|
  *
  * The bits are the same. But n bytes take 2n of memory traffic and not 3n, and the links wait for
- * half as long after the first round, which is the longest. */
+ * half as long after the first round, which is the longest.
+ *
+ * A long message that is expected goes in two halves: first the one that the partner sends next,
+ * which it adds while the other is under way. */
 #include "plan/halving.h"
 
-/* A shorter operand is added where it has landed, which may spare the transport a copy. */
-enum { LEAST_WAITING_BYTES = 32 << 10 };
+/* A shorter operand is added where it has landed. That saves a step, and unless it was expected,
+ * may spare the transport a copy. */
+static size_t least_waiting_bytes(const pycoll_schedule *schedule) {
+    return schedule->looks_ahead ? 16 << 10 : 32 << 10;
+}
 
 static bool operand_waits(const pycoll_phase *phase) {
     return phase->as.pair.waits && phase->action == PYCOLL_COMBINE;
 }
 
-/* The exchange, and then the additions. */
+/* The exchange, whole or in halves, and then the additions. */
 static size_t count_steps(const pycoll_phase *phase) {
-    return operand_waits(phase) ? 2 : 1;
+    return operand_waits(phase) ? phase->steps : 1;
 }
 
 static void add_own_operand(const pycoll_phase *phase, pycoll_step *step, pycoll_range range,
@@ -41,30 +47,44 @@ static void add_waiting_operands(const pycoll_phase *phase, pycoll_step *step, p
                         each->as.pair.waits_at + range.begin - each->kept.begin);
 }
 
-static void receive_into_stage(const pycoll_phase *phase, pycoll_step *step) {
+static void exchange_into_stage(const pycoll_phase *phase, pycoll_step *step, pycoll_range kept,
+                                pycoll_range taken) {
     step->action = PYCOLL_COPY;
     step->to = PYCOLL_STAGE;
-    step->receive[step->receives++] = (pycoll_transfer){.peer = phase->as.pair.peer,
-                                                        .buffer = step->from,
-                                                        .offset = phase->as.pair.waits_at,
-                                                        .count = phase->kept.count};
+    step->receive[step->receives++] =
+        (pycoll_transfer){.peer = phase->as.pair.peer,
+                          .buffer = step->from,
+                          .offset = phase->as.pair.waits_at + kept.begin - phase->kept.begin,
+                          .count = kept.count};
+    pycoll_step_receive(phase, step, phase->as.pair.peer, taken, 0, false);
+}
+
+/* Steps count down while reducing. */
+static void reduce_later(const pycoll_phase *phase, size_t index, pycoll_step *step) {
+    pycoll_range taken = phase->as.pair.taken, sent_next = phase[1].as.pair.taken;
+    int urgent = phase->as.pair.urgent_half;
+    if (index == 0)
+        add_waiting_operands(phase, step, sent_next);
+    else if (phase->steps == 2)
+        exchange_into_stage(phase, step, phase->kept, taken);
+    else if (index == 2)
+        exchange_into_stage(phase, step, sent_next, pycoll_part(taken, 2, urgent));
+    else
+        exchange_into_stage(phase, step, phase[1].kept, pycoll_part(taken, 2, 1 - urgent));
+    step->overlaps_next = phase->steps == 3 && index == 1;
 }
 
 static void distribute_to_partner(const pycoll_phase *phase, size_t index, pycoll_step *step) {
-    if (operand_waits(phase) && index == 0) {
-        add_waiting_operands(phase, step, phase[1].as.pair.taken);
+    if (operand_waits(phase)) {
+        reduce_later(phase, index, step);
         return;
     }
     pycoll_range kept = pycoll_segment_of(phase, phase->kept, index);
-    if (operand_waits(phase)) {
-        receive_into_stage(phase, step);
-    } else {
-        if (phase->action == PYCOLL_COMBINE && phase->as.pair.earlier > 0)
-            add_waiting_operands(phase, step, kept);
-        else
-            pycoll_step_copy(phase, step, kept, 0);
-        pycoll_step_send(phase, step, phase->as.pair.peer, kept, 0);
-    }
+    if (phase->action == PYCOLL_COMBINE && phase->as.pair.earlier > 0)
+        add_waiting_operands(phase, step, kept);
+    else
+        pycoll_step_copy(phase, step, kept, 0);
+    pycoll_step_send(phase, step, phase->as.pair.peer, kept, 0);
     pycoll_step_receive(phase, step, phase->as.pair.peer,
                         pycoll_segment_of(phase, phase->as.pair.taken, index), 0, false);
 }
@@ -76,7 +96,6 @@ pycoll_phase *pycoll_build_pair(pycoll_builder *builder, int peer, pycoll_range 
     phase->as.pair.taken = taken;
     phase->as.pair.earlier = 0;
     phase->as.pair.waits = false;
-    phase->as.pair.waits_at = 0;
     size_t segment = pycoll_go_in_laps(phase, pycoll_max(kept.count, taken.count), 1);
     phase->inbox = pycoll_min(segment, kept.count);
     return phase;
@@ -88,15 +107,22 @@ static bool may_wait(const pycoll_setup *setup, const pycoll_call *call,
     return !schedule->entry->has_segments && !pycoll_is_staged(setup, call, schedule);
 }
 
+/* Without a grant to wait for, a second message costs far less than a long one's additions. */
+static bool goes_in_halves(const pycoll_schedule *schedule, double message_bytes) {
+    enum { LEAST_HALVED_BYTES = 256 << 10 };
+    return schedule->looks_ahead && message_bytes >= LEAST_HALVED_BYTES;
+}
+
 static bool is_halving(const pycoll_phase *phase) {
     return phase->distribute == distribute_to_partner && phase->kept.count < phase->range.count;
 }
 
-void pycoll_build_halving(pycoll_builder *builder, int peer, int half) {
+void pycoll_build_halving(pycoll_builder *builder, int peer, int half, int last_peers_half) {
     const pycoll_plan *plan = builder->plan;
     pycoll_cursor *cursor = builder->cursor;
     pycoll_range range = builder->range;
-    size_t least = LEAST_WAITING_BYTES / pycoll_unit_bytes(&plan->call, PYCOLL_IN);
+    size_t unit_bytes = pycoll_unit_bytes(&plan->call, PYCOLL_IN),
+           least = least_waiting_bytes(plan->schedule) / unit_bytes;
     pycoll_phase *phase = pycoll_build_pair(builder, peer, pycoll_part(range, 2, half),
                                             pycoll_part(range, 2, 1 - half));
     if (range.count < least || phase == cursor->program || !is_halving(phase - 1) ||
@@ -105,22 +131,25 @@ void pycoll_build_halving(pycoll_builder *builder, int peer, int half) {
 
     pycoll_phase *before = phase - 1;
     before->as.pair.waits = true;
-    before->steps = 2;
+    before->as.pair.urgent_half = 1 - last_peers_half;
+    before->steps =
+        goes_in_halves(plan->schedule, (double)(before->range.count * unit_bytes) / 2) ? 3 : 2;
     before->count_steps = count_steps;
     before->inbox = least; /* for a fragment that is too short to wait */
+    before->as.pair.waits_at = cursor->stage_units;
+    cursor->stage_units += range.count;
     phase->as.pair.earlier = before->as.pair.earlier + 1;
-    phase->as.pair.waits_at = before->as.pair.waits_at + range.count;
-    cursor->stage_units = pycoll_max(cursor->stage_units, phase->as.pair.waits_at);
 }
 
-/* A sum of k operands has the memory traffic of (k + 1)/3 additions. */
+/* A sum of k operands has the memory traffic of (k + 1)/3 additions. By a fit to the simulator, a
+ * message's second half hides three quarters of them. */
 int pycoll_cost_halving(pycoll_costing *costing, int earlier) {
     pycoll_cost_term *term = &costing->terms[costing->count - 1];
     if (earlier > 0)
-        term[-1].adds /= 2;
+        term[-1].adds /= goes_in_halves(costing->schedule, term[-1].bytes) ? 8 : 2;
     term->adds = (earlier + 3) / 3.0;
     pycoll_cut_term_into_laps(costing, term);
-    bool waits = term->bytes >= LEAST_WAITING_BYTES &&
+    bool waits = term->bytes >= (double)least_waiting_bytes(costing->schedule) &&
                  may_wait(costing->setup, costing->call, costing->schedule);
     return waits ? earlier + 1 : 0;
 }

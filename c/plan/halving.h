@@ -9,8 +9,9 @@
 pycoll_phase *pycoll_build_pair(pycoll_builder *builder, int peer, pycoll_range kept,
                                 pycoll_range taken);
 
-/* The same for the builder's range, of which this rank keeps `half`, 0 or 1. */
-void pycoll_build_halving(pycoll_builder *builder, int peer, int half);
+/* The same for the builder's range, of which this rank keeps `half`, 0 or 1. The peer of the
+ * phase before keeps `last_peers_half` of its own range. */
+void pycoll_build_halving(pycoll_builder *builder, int peer, int half, int last_peers_half);
 
 /* Complete the last term, which is a halving that follows `earlier` others. Returns
  * the `earlier` of a next one. */

@@ -1,6 +1,7 @@
 core_sources += files(
     'account.c',
     'aggregators.c',
+    'ahead.c',
     'bruck.c',
     'call.c',
     'cost.c',

@@ -17,7 +17,7 @@ pycoll_phase *pycoll_add_phase(pycoll_builder *builder,
     phase->positions = builder->positions;
     phase->stage_units = phase->transit_origin = phase->short_units = 0;
     phase->symmetric = false;
-    phase->returns_result = phase->zero_copy = false;
+    phase->returns_result = phase->zero_copy = phase->overlaps_next = false;
     phase->row.within_node = false;
     builder->range = kept;
     return phase;

@@ -86,8 +86,11 @@ typedef struct {
     bool flat;                        /* swing only: take the nodes as one row, not axis by axis */
     bool unstaged;   /* allgather only: each piece of a part is a message, from output to output */
     bool short_sums; /* a first ring of few enough nodes passes those on */
-    int radix;       /* bruck only: a round sends one message less than this */
-    int swaps;       /* swing only: the last rounds, which swap their range and do not halve it */
+    /* Allreduce only: each message has a place of its own, so all can be expected at the start. */
+    bool looks_ahead;
+    bool results_in_scratch; /* with that: they go to the output at the end, in one copy */
+    int radix;               /* bruck only: a round sends one message less than this */
+    int swaps; /* swing only: the last rounds, which swap their range and do not halve it */
     int lanes;
     pycoll_lane lane[PYCOLL_MAX_LANES];
     int window; /* slots per lane */
@@ -149,16 +152,18 @@ typedef struct {
 
 /* The stage is a slot's own copy of its fragment. If the call reduces, it holds partial results,
  * and the other two hold values. An aggregator's output is its stage's memory. A reproducible
- * sum also keeps the scales of its whole fragment, and the short sums that it passes on. */
+ * sum also keeps the scales of its whole fragment, and the short sums that it passes on. The
+ * results are values that stand in for the output. */
 typedef enum {
     PYCOLL_IN,
     PYCOLL_OUT,
     PYCOLL_STAGE,
     PYCOLL_SCALES,
-    PYCOLL_SHORT_SUMS
+    PYCOLL_SHORT_SUMS,
+    PYCOLL_RESULTS
 } pycoll_buffer;
 
-enum { PYCOLL_BUFFERS = PYCOLL_SHORT_SUMS + 1 };
+enum { PYCOLL_BUFFERS = PYCOLL_RESULTS + 1 };
 
 static inline pycoll_form pycoll_form_of(pycoll_buffer buffer) {
     return buffer == PYCOLL_STAGE        ? PYCOLL_PARTIAL
@@ -172,9 +177,13 @@ size_t pycoll_unit_bytes(const pycoll_call *call, pycoll_buffer buffer);
 
 typedef struct {
     size_t stage_bytes;
-    size_t inbox_bytes; /* for the messages that one step reduces or scatters */
-    size_t scales_bytes, short_sums_bytes;
+    size_t inbox_bytes; /* for the messages that one step reduces or scatters; or all steps, if the
+                           schedule looks ahead */
+    size_t scales_bytes, short_sums_bytes, results_bytes;
 } pycoll_scratch;
+
+/* All of them together, each on lines of its own. */
+size_t pycoll_scratch_bytes(const pycoll_scratch *scratch);
 
 /* What each slot needs. It does not depend on the plan's offsets. */
 pycoll_scratch pycoll_plan_scratch(const pycoll_plan *plan);
@@ -225,6 +234,9 @@ typedef struct {
      * and each gets it for the range that it sent. So the result may replace the operands at once.
      */
     bool returns_result;
+    /* A COPY of expected messages, whose next step has none and needs none of these. That one may
+     * therefore act while they are under way. */
+    bool overlaps_next;
     /* Within a node, past the mailboxes and so of any size. Between two ranks there is at most one
      * pushed transfer and one other. */
     bool zero_copy;
@@ -287,6 +299,7 @@ struct pycoll_phase {
     size_t short_units; /* if not 0, it can pass on short sums, with room for this many */
     bool symmetric;     /* reducing leaves everyone with the result, so nothing is distributed */
     bool returns_result, zero_copy;
+    bool overlaps_next; /* its last step does */
     pycoll_action action;
     pycoll_buffer from, to;
     size_t from_origin, to_origin; /* added to offsets */
@@ -305,7 +318,8 @@ struct pycoll_phase {
             pycoll_range taken;
             bool waits; /* its operand does, in the stage, to be added with later ones */
             size_t waits_at;
-            int earlier; /* the phases just before it whose operands wait */
+            int urgent_half; /* of `taken`: the one that the peer sends next */
+            int earlier;     /* the phases just before it whose operands wait */
         } pair;
         struct {
             int owners, first_owner;
@@ -330,6 +344,13 @@ struct pycoll_phase {
     } as;
 };
 
+/* A step of a fragment's program. */
+typedef struct {
+    int phase;
+    size_t index;
+    size_t steps; /* before it in the fragment */
+} pycoll_bookmark;
+
 /* A slot's place in its plan. Its fields are the planner's own. */
 struct pycoll_cursor {
     const pycoll_plan *plan;
@@ -342,9 +363,8 @@ struct pycoll_cursor {
     bool in_owners_order;            /* of the layout's parts, else in the order of the ranks */
     size_t stage_units, short_units; /* that the fragment uses */
     bool finds_scales;               /* the program is the first of the fragment's two */
-    size_t steps;                    /* taken in the fragment */
-    int phases, phase;
-    size_t index;
+    int phases;
+    pycoll_bookmark next;
     pycoll_phase program[PYCOLL_MAX_PHASES];
 };
 
@@ -353,6 +373,10 @@ void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int slo
 
 /* Fill in the next step, or return false at the end. */
 bool pycoll_cursor_next(pycoll_cursor *cursor, pycoll_step *step);
+
+/* Give the step at `*ahead`, which starts at zero, and move that on. It leaves the cursor where it
+ * is, and is only for a schedule that looks ahead. */
+bool pycoll_cursor_look_ahead(pycoll_cursor *cursor, pycoll_bookmark *ahead, pycoll_step *step);
 
 /* Skip all remaining steps. */
 void pycoll_cursor_stop(pycoll_cursor *cursor);

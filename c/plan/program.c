@@ -7,7 +7,7 @@
 
 #include "plan/direct.h"
 
-static const pycoll_place stage = {PYCOLL_STAGE, 0};
+static const pycoll_place stage = {PYCOLL_STAGE, 0}, results_in_scratch = {PYCOLL_RESULTS, 0};
 
 /* The user's buffer of all parts, as the cursor's layout shows it. */
 static const pycoll_place all_inputs = {PYCOLL_IN, 0}, all_outputs = {PYCOLL_OUT, 0};
@@ -108,18 +108,42 @@ static void distribute_partials(pycoll_builder *builder, pycoll_place kept, pyco
     pycoll_distribute_back(builder, 0, network, out);
 }
 
+/* What the last phase starts with is copied while its last messages are under way. */
+static void copy_results(pycoll_builder *builder, pycoll_range fragment, pycoll_place out) {
+    pycoll_phase *last = &builder->cursor->program[builder->cursor->phases - 1];
+    pycoll_range early = last->kept;
+    size_t end = early.begin + early.count;
+    pycoll_range parts[] = {early, {0, early.begin}, {end, fragment.count - end}};
+    last->overlaps_next = last->action == PYCOLL_COPY && early.count > 0;
+    for (size_t at = 0; at < sizeof parts / sizeof *parts; at++)
+        pycoll_wire(pycoll_build_move(builder, parts[at]), PYCOLL_COPY, results_in_scratch, out);
+}
+
+/* Results may land early only where no send is read from, so looking ahead keeps even sums that
+ * need no other form in the stage. */
 static void allreduce(pycoll_builder *builder, pycoll_place in, pycoll_place out, bool staged) {
+    const pycoll_schedule *schedule = builder->plan->schedule;
+    pycoll_place results = schedule->results_in_scratch ? results_in_scratch : out;
+    pycoll_range fragment = builder->range;
+    if (schedule->looks_ahead)
+        builder->cursor->stage_units = fragment.count;
     build_to_owners(builder);
     int end = builder->cursor->phases;
     if (pycoll_distributes_partials(&builder->plan->call)) {
         distribute_partials(builder, reduce_into_stage(builder, in), out);
         return;
     }
-    if (staged)
-        move(builder, builder->range, reduce_into_stage(builder, in), out);
-    else
+    if (staged) {
+        move(builder, builder->range, reduce_into_stage(builder, in), results);
+    } else if (schedule->looks_ahead) {
+        pycoll_wire_reduction(builder, 0, in, stage);
+        move(builder, builder->range, stage, results);
+    } else {
         pycoll_wire_reduction(builder, 0, in, out);
-    pycoll_distribute_back(builder, 0, end, out);
+    }
+    pycoll_distribute_back(builder, 0, end, results);
+    if (schedule->results_in_scratch)
+        copy_results(builder, fragment, out);
 }
 
 static void reduce(pycoll_builder *builder, pycoll_place in, pycoll_place out) {

@@ -6,6 +6,10 @@
 
 enum { PYCOLL_LINE_BYTES = 256 }; /* the longest cache line, which is the A64FX's */
 
+static inline size_t pycoll_in_lines(size_t bytes) {
+    return (bytes + PYCOLL_LINE_BYTES - 1) / PYCOLL_LINE_BYTES * PYCOLL_LINE_BYTES;
+}
+
 static inline size_t pycoll_min(size_t a, size_t b) {
     return a < b ? a : b;
 }

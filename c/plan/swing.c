@@ -100,7 +100,8 @@ static bool round_halves(const pycoll_schedule *schedule, int left) {
     return schedule->method != PYCOLL_BY_SWING_LATENCY && left > schedule->swaps;
 }
 
-static void build_round(pycoll_builder *builder, const swing_axis *axis, int round, bool halves) {
+static void build_round(pycoll_builder *builder, const swing_axis *axis, int round, bool halves,
+                        bool stays_on_axis) {
     const pycoll_plan *plan = builder->plan;
     pycoll_range range = builder->range;
 
@@ -121,8 +122,11 @@ static void build_round(pycoll_builder *builder, const swing_axis *axis, int rou
     unsigned partner = swings ? swing_partner(here, round) : here ^ 1U << round;
     int peer = peer_at(builder, axis, (int)(partner * mirror & mask));
 
+    /* A partner on another axis has this rank's position on this one. */
+    unsigned last_partner = stays_on_axis ? swing_partner(here, round - 1) : here;
     if (halves)
-        pycoll_build_halving(builder, peer, kept_half(here, round, axis->rounds));
+        pycoll_build_halving(builder, peer, kept_half(here, round, axis->rounds),
+                             kept_half(last_partner, round, axis->rounds));
     else
         pycoll_build_pair(builder, peer, range, range)->symmetric = true;
 }
@@ -152,11 +156,15 @@ void pycoll_build_swing(pycoll_builder *builder, unsigned chosen) {
         spare += axes[turn].spare;
     }
     /* All axes take their short distances first, while the messages are still large. */
-    for (int round = 0; round < rounds; round++)
-        for (int turn = 0; turn < count; turn++)
-            if (round < axes[turn].rounds && builder->range.count > 0)
-                build_round(builder, &axes[turn], round,
-                            round_halves(builder->plan->schedule, left--));
+    for (int round = 0, last_turn = -1; round < rounds; round++) {
+        for (int turn = 0; turn < count; turn++) {
+            if (round >= axes[turn].rounds || builder->range.count == 0)
+                continue;
+            build_round(builder, &axes[turn], round, round_halves(builder->plan->schedule, left--),
+                        turn == last_turn);
+            last_turn = turn;
+        }
+    }
     if (spare > 0) /* this rank's first partner may have added something already */
         builder->cursor->program->lap_steps = 0;
 }

@@ -168,6 +168,7 @@ void pycoll_take_step(const pycoll_phase *phase, size_t index, pycoll_step *step
     step->overwrites_sends = phase->symmetric;
     step->returns_result = phase->returns_result;
     step->zero_copy = phase->zero_copy;
+    step->overlaps_next = phase->overlaps_next && index + 1 == pycoll_steps_of(phase);
     bool stays_in_stage = phase->access == PYCOLL_THROUGH_STAGE && !reduces(phase) && !is_local;
     step->addressing = stays_in_stage ? PYCOLL_CONTIGUOUS : phase->addressing;
     step->scales_origin = step->addressing == PYCOLL_GATHERED ? 0 : phase->cursor->current.begin;

@@ -52,7 +52,7 @@ void pycoll_add_work(pycoll_work *sum, pycoll_work work, double times) {
 }
 
 double pycoll_waking_s(const pycoll_cores *cores, pycoll_work work) {
-    return work.workers * cores->machine->wake_s;
+    return (cores->hands_over ? fmin(work.workers, 1) : work.workers) * cores->machine->wake_s;
 }
 
 double pycoll_busy_s(pycoll_work work) {
@@ -149,6 +149,11 @@ pycoll_work pycoll_local_work(const pycoll_cores *cores, const pycoll_setup *set
     double passes = staging_passes(setup, call, schedule);
     if (passes > 0)
         add_copies(&sum, cores, passes * (all.value_bytes + all.staged_bytes) / 2, all.fragments);
+    if (schedule->results_in_scratch) /* one block is copied beside the last messages */
+        add_copies(&sum, cores,
+                   all.value_bytes *
+                       (1 - 1 / (double)schedule->entry->shape(setup, schedule).messages),
+                   all.fragments);
     double domains = pycoll_planned_domains(setup, call, schedule);
     double ranks = setup->embedding->most_local / domains;
     owners /= domains;

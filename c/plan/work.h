@@ -34,7 +34,8 @@ pycoll_work pycoll_task_work(const pycoll_cores *cores, double read_bytes, doubl
 
 void pycoll_add_work(pycoll_work *sum, pycoll_work work, double times);
 
-/* Workers sleep between calls, and the calling thread wakes each that the work needs. */
+/* Workers sleep between calls, and the calling thread wakes each that the work needs; or only the
+ * first, which wakes the others, if it hands the work over. */
 double pycoll_waking_s(const pycoll_cores *cores, pycoll_work work);
 
 /* The time of some work if the memory were no limit; if the threads were none; and with both. */

@@ -22,11 +22,37 @@ int pycoll_own_cores(int world_size) {
     return pycoll_allowed_cores();
 }
 
-/* Returns the workers that take a share. `started` counts those that are awake. */
-static int rouse(pycoll_worker_pool *pool, int helpers, size_t bytes) {
-    double idle_s = pool->tasks > 0 ? sim_now() - pool->last_task_s : INFINITY;
+/* `started` counts the workers that are awake, or will be by `last_task_s`. Returns the time since.
+ */
+static double let_idle_workers_sleep(pycoll_worker_pool *pool) {
+    double idle_s = pool->last_task_s > 0 ? sim_now() - pool->last_task_s : INFINITY;
     if (idle_s >= PYCOLL_LINGER_S)
         pool->started = 0;
+    return idle_s;
+}
+
+static void note_use(pycoll_worker_pool *pool) {
+    pool->last_task_s = fmax(pool->last_task_s, sim_now());
+}
+
+/* None is counted on until the first has woken all the others. */
+void pycoll_workers_alert(const pycoll_workers *workers) {
+    pycoll_worker_pool *pool = workers->pool;
+    let_idle_workers_sleep(pool);
+    note_use(pool);
+    int missing = workers->threads - 1 - pool->started;
+    if (missing > 0) {
+        pool->started += missing;
+        pool->last_task_s += missing * sim_job.costs.wake_s;
+        sim_spend(sim_job.costs.wake_s);
+    }
+}
+
+/* Returns the workers that take a share. */
+static int rouse(pycoll_worker_pool *pool, int helpers, size_t bytes) {
+    double idle_s = let_idle_workers_sleep(pool);
+    if (idle_s < 0)
+        return 0;
     if (pool->started < helpers && pycoll_pays_to_wake(bytes, idle_s)) {
         sim_spend((helpers - pool->started) * sim_job.costs.wake_s);
         pool->started = helpers;
@@ -65,7 +91,7 @@ void pycoll_workers_share(const pycoll_workers *workers, pycoll_task *task, cons
     sim_work_together(cores, run_shares(task, context, shares, cores));
     if (cores > 1) /* the task goes out, and word of its end comes back */
         sim_spend(2 * sim_job.costs.node_latency_s);
-    pool->last_task_s = sim_now();
+    note_use(pool);
 }
 
 /* ---- Tasks that are handed over ---- */
@@ -92,7 +118,7 @@ static void tell_caller(void *context) {
 static void end_errand(void *context) {
     errand *own = context;
     own->posted->context = NULL;
-    own->pool->last_task_s = sim_now();
+    note_use(own->pool);
     sim_after(&own->news, sim_job.costs.node_latency_s);
     if (own->next)
         sim_labour_start(&own->next->labour, own->next->cores, own->next->work);
@@ -103,13 +129,13 @@ unsigned pycoll_workers_hand_over(const pycoll_workers *workers, pycoll_task *ta
     pycoll_worker_pool *pool = workers->pool;
     const pycoll_posted_task *before = &pool->posted[(pool->tasks - 1) % PYCOLL_POSTED_TASKS];
     if (before->context)
-        pool->last_task_s = sim_now();
+        note_use(pool);
     int shares = pycoll_shares_for(workers->threads - 1, bytes), cores = rouse(pool, shares, bytes);
     pycoll_posted_task *posted = post(pool);
     sim_tally work = run_shares(task, context, shares, cores > 0 ? cores : 1);
     if (cores == 0 || work.traffic_bytes == 0) {
         sim_work_together(1, work);
-        pool->last_task_s = sim_now();
+        note_use(pool);
         return posted->number;
     }
     sim_spend(sim_job.costs.node_latency_s);

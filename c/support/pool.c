@@ -34,6 +34,9 @@ static void *work(void *argument) {
         atomic_fetch_add(&pool->sleepers, 1);
         pycoll_sleep_while(&pool->news, seen);
         atomic_fetch_sub(&pool->sleepers, 1);
+        int others = atomic_exchange(&pool->to_rouse, 0);
+        if (others > 0)
+            pycoll_wake_sleepers(&pool->news, others);
     }
 }
 
@@ -45,6 +48,18 @@ static void rouse(pycoll_worker_pool *pool, int helpers) {
     while (pool->started < helpers &&
            pycoll_thread_start(&pool->threads[pool->started], work, pool))
         pool->started++;
+}
+
+void pycoll_workers_alert(const pycoll_workers *workers) {
+    pycoll_worker_pool *pool = workers->pool;
+    int awake = pool->started - atomic_load(&pool->sleepers),
+        missing = workers->threads - 1 - awake;
+    atomic_fetch_add(&pool->news, 1); /* those that linger start afresh */
+    pool->last_task_s = pycoll_now();
+    if (missing > 0) {
+        atomic_store(&pool->to_rouse, missing - 1);
+        rouse(pool, awake + 1);
+    }
 }
 
 static void finish(pycoll_posted_task *posted) {

@@ -36,6 +36,7 @@ typedef struct {
     atomic_uint tasks;                              /* ever posted, and so the next one's number */
     atomic_int news;                                /* changes with each task, and at the end */
     atomic_int sleepers;
+    atomic_int to_rouse; /* by the next worker that wakes */
     atomic_bool stops;
 
     double last_task_s;
@@ -61,6 +62,9 @@ static inline int pycoll_shares_for(int threads, size_t bytes) {
     size_t worthwhile = bytes / PYCOLL_LEAST_SHARE_BYTES;
     return worthwhile < (size_t)threads ? (int)worthwhile : threads;
 }
+
+/* Tasks are about to come, so wake the workers meanwhile. The caller only wakes the first. */
+void pycoll_workers_alert(const pycoll_workers *workers);
 
 void pycoll_workers_share(const pycoll_workers *workers, pycoll_task *task, const void *context,
                           size_t bytes);

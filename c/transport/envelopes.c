@@ -7,6 +7,9 @@
  *
  *     short:   [signature | payload]  [payload] ...
  *     long:    [signature] [payload]  [payload] ...
+ *
+ * A wire that signs messages compares the signatures itself, when the receiver says where a message
+ * may land. So those that wait for that anyway, the long and the expected ones, need no envelope.
  */
 #include "transport/envelopes.h"
 
@@ -80,9 +83,6 @@ static stream *join_stream(envelope_transport *self, stream_table *table, pycoll
                            int direction) {
     int key = 2 * message->peer + direction;
     stream *entry = find_stream(table, key);
-    message->ticket = (pycoll_ticket){0};
-    message->envelope = NULL;
-    message->posted = false;
     if (entry->signature == table->signature)
         return entry;
 
@@ -124,33 +124,69 @@ static pycoll_status send(pycoll_wire *wire, const pycoll_exchange *exchange,
     return wire->ops->send(wire, to, message->data, message->bytes, &message->ticket);
 }
 
-static pycoll_status post_sends(envelope_transport *self, pycoll_exchange *exchange) {
-    stream_table *table = &self->streams[exchange->channel];
+static bool signs(pycoll_wire *wire, int peer) {
+    return wire->ops->signs && wire->ops->signs(wire, peer);
+}
+
+/* Make a message ready, and return whether it is to be signed. */
+static bool prepare(pycoll_wire *wire, const pycoll_exchange *exchange, pycoll_message *message) {
+    message->ticket = (pycoll_ticket){0};
+    message->envelope = NULL;
+    message->posted = (exchange->is_expected || message->bytes > PYCOLL_ENVELOPE_BYTES) &&
+                      signs(wire, message->peer);
+    return message->posted;
+}
+
+static pycoll_signed_address signed_address(const pycoll_exchange *exchange, int peer) {
+    return (pycoll_signed_address){peer, exchange->channel, exchange->signature};
+}
+
+static pycoll_status post_send(envelope_transport *self, const pycoll_exchange *exchange,
+                               pycoll_message *message) {
+    pycoll_wire *wire = self->wire;
+    if (prepare(wire, exchange, message))
+        return wire->ops->send_signed(wire, signed_address(exchange, message->peer), message->data,
+                                      message->bytes, &message->ticket);
+    return join_stream(self, &self->streams[exchange->channel], message, TO)
+               ? send(wire, exchange, message)
+               : pycoll_out_of_memory("an envelope");
+}
+
+static pycoll_status post_receive(envelope_transport *self, const pycoll_exchange *exchange,
+                                  pycoll_message *message) {
+    pycoll_wire *wire = self->wire;
+    if (prepare(wire, exchange, message))
+        return wire->ops->receive_signed(wire, signed_address(exchange, message->peer),
+                                         message->data, message->bytes, &message->ticket);
+    const stream *from = join_stream(self, &self->streams[exchange->channel], message, FROM);
+    envelope *first = message->envelope;
+    if (!from)
+        return pycoll_out_of_memory("an envelope");
+    if (first)
+        return wire->ops->receive(wire, (pycoll_address){message->peer, exchange->channel},
+                                  &first->signature, PYCOLL_ENVELOPE_BYTES, &message->ticket);
+    return from->verified ? receive_bare(wire, exchange->channel, message) : PYCOLL_OK;
+}
+
+static pycoll_status post_sends(envelope_transport *self, const pycoll_exchange *exchange) {
     pycoll_status status = PYCOLL_OK;
     for (int at = 0; at < exchange->sends && status == PYCOLL_OK; at++)
-        status = join_stream(self, table, &exchange->send[at], TO)
-                     ? send(self->wire, exchange, &exchange->send[at])
-                     : pycoll_out_of_memory("an envelope");
+        status = post_send(self, exchange, &exchange->send[at]);
     return status;
 }
 
-static pycoll_status post_receives(envelope_transport *self, pycoll_exchange *exchange) {
-    pycoll_wire *wire = self->wire;
-    stream_table *table = &self->streams[exchange->channel];
+static pycoll_status post_receives(envelope_transport *self, const pycoll_exchange *exchange) {
     pycoll_status status = PYCOLL_OK;
-    for (int at = 0; at < exchange->receives && status == PYCOLL_OK; at++) {
-        pycoll_message *message = &exchange->receive[at];
-        const stream *from = join_stream(self, table, message, FROM);
-        envelope *first = message->envelope;
-        if (!from)
-            status = pycoll_out_of_memory("an envelope");
-        else if (first)
-            status = wire->ops->receive(wire, (pycoll_address){message->peer, exchange->channel},
-                                        &first->signature, PYCOLL_ENVELOPE_BYTES, &message->ticket);
-        else if (from->verified)
-            status = receive_bare(wire, exchange->channel, message);
-    }
+    for (int at = 0; at < exchange->receives && status == PYCOLL_OK; at++)
+        status = post_receive(self, exchange, &exchange->receive[at]);
     return status;
+}
+
+static void expect(pycoll_transport *transport, pycoll_signed_address from, void *data,
+                   size_t bytes) {
+    pycoll_wire *wire = ((envelope_transport *)transport)->wire;
+    if (signs(wire, from.peer))
+        wire->ops->expect(wire, from, data, bytes);
 }
 
 /* Receives go first, so that a message finds its place rather than a bounce buffer. But a lone
@@ -178,7 +214,10 @@ static pycoll_status open_stream(envelope_transport *self, pycoll_exchange *exch
         return PYCOLL_OK;
     if (!first || message->bytes > MOST_ENCLOSED_BYTES)
         return receive_bare(self->wire, exchange->channel, message);
-    message->data = first->payload;
+    if (exchange->is_expected)
+        pycoll_copy(message->data, first->payload, message->bytes);
+    else
+        message->data = first->payload;
     message->posted = true;
     return PYCOLL_OK;
 }
@@ -256,8 +295,8 @@ static void close_transport(pycoll_transport *transport) {
 }
 
 pycoll_transport *pycoll_envelopes_open(pycoll_wire *wire) {
-    static const pycoll_transport_ops ops = {post,     test,    release,        finish,
-                                             progress, awaited, abort_exchange, close_transport};
+    static const pycoll_transport_ops ops = {
+        post, test, release, finish, progress, awaited, abort_exchange, close_transport, expect};
     envelope_transport *self = calloc(1, sizeof *self);
     if (!self)
         return NULL;

@@ -12,11 +12,14 @@ core_sources += files(
     'shm/remote.c',
     'shm/rounds.c',
     'shm/segment.c',
+    'utofu/entry.c',
     'utofu/library.c',
     'utofu/memory.c',
     'utofu/peer.c',
     'utofu/port.c',
     'utofu/records.c',
+    'utofu/short.c',
+    'utofu/signed.c',
     'utofu/wire.c',
 )
 

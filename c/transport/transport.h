@@ -31,7 +31,8 @@ typedef struct {
     int sends, receives;
     pycoll_message *send, *receive;
 
-    /* These two are alike on all ranks of the step. */
+    /* These three are alike on all ranks of the step. */
+    bool is_expected;    /* the receives were given to `expect`, and so land in their places */
     bool single_readers; /* no two sends have the same data */
     bool zero_copy;      /* ranks reach into each other's buffers, if all of them ask for that */
 
@@ -63,6 +64,9 @@ typedef struct {
     /* Give up an exchange for good. No peer starts to write into its buffers after this. */
     void (*abort)(pycoll_transport *transport, pycoll_exchange *exchange);
     void (*close)(pycoll_transport *transport);
+    /* Between nodes only: a later exchange will have this receive, whose place is free already. */
+    void (*expect)(pycoll_transport *transport, pycoll_signed_address from, void *data,
+                   size_t bytes);
 } pycoll_transport_ops;
 
 struct pycoll_transport {

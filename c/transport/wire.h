@@ -2,7 +2,10 @@
  *
  * Messages from one rank to another on one channel match that rank's receives in the order of
  * posting. A message is never longer than its receive, but one of up to PYCOLL_ENVELOPE_BYTES may
- * be shorter. A rank may send to itself. A wire is used by one thread at a time. */
+ * be shorter. A rank may send to itself. A wire is used by one thread at a time.
+ *
+ * Some wires also carry *signed* messages, which match only among themselves. One is as long as its
+ * receive, waits for that, and never arrives if their signatures differ. */
 #ifndef PYCOLL_WIRE_H
 #define PYCOLL_WIRE_H
 
@@ -21,6 +24,11 @@ enum {
 typedef struct {
     int peer, channel;
 } pycoll_address;
+
+typedef struct {
+    int peer, channel;
+    uint64_t signature;
+} pycoll_signed_address;
 
 /* Counts its owner's unfinished messages. When the last completes, it is pushed on `*done`, unless
  * that is NULL. */
@@ -64,6 +72,14 @@ typedef struct {
     /* Optional: the network library's own allreduce. `in` and `out` are apart. */
     pycoll_status (*allreduce)(pycoll_wire *wire, const void *in, void *out, size_t count,
                                pycoll_dtype dtype, pycoll_op op, pycoll_ticket *ticket);
+    /* Optional: whether messages to and from this peer may be signed. Long ones then must be. */
+    bool (*signs)(pycoll_wire *wire, int peer);
+    pycoll_status (*send_signed)(pycoll_wire *wire, pycoll_signed_address to, const void *data,
+                                 size_t bytes, pycoll_ticket *ticket);
+    pycoll_status (*receive_signed)(pycoll_wire *wire, pycoll_signed_address from, void *data,
+                                    size_t bytes, pycoll_ticket *ticket);
+    /* Let a signed message land from now on, though its receive is posted later. */
+    void (*expect)(pycoll_wire *wire, pycoll_signed_address from, void *data, size_t bytes);
     /* Optional: a call's messages are about to use this buffer, or have finished with it. */
     void (*expose)(pycoll_wire *wire, const void *data, size_t bytes, bool writable);
     void (*withdraw)(pycoll_wire *wire, const void *data, size_t bytes, bool writable);

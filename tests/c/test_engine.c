@@ -205,6 +205,26 @@ static void run_all_calls(job_rank *self) {
     pycoll_group_free(group);
 }
 
+/* The plans that uTofu gets, on a wire that signs nothing, as with a peer that is no partner. */
+static void run_looking_ahead(job_rank *self) {
+    pycoll_setting threads = {"threads", self->rank % 2 ? "1" : "4"};
+    pycoll_blueprint blueprint = {.options = {.topology = self->input, .timeout_s = 200},
+                                  .settings = &threads,
+                                  .setting_count = 1};
+    pycoll_group *group;
+    CHECK(job_make_group(self, blueprint, self->size, 0, &group) == PYCOLL_OK);
+    pycoll_setup *setup = (pycoll_setup *)pycoll_group_setup(group);
+    pycoll_machine_fugaku(&setup->machine);
+    pycoll_machine_over_utofu(&setup->machine);
+    for (size_t count = 20011; count < 1000000; count *= 6) {
+        pycoll_call call = {PYCOLL_ALLREDUCE, PYCOLL_INT32, PYCOLL_SUM, .count = count};
+        pycoll_schedule schedule;
+        CHECK(pycoll_select(setup, &call, &schedule) == PYCOLL_OK && schedule.looks_ahead);
+        run_dependent_calls(group, self->size, count);
+    }
+    pycoll_group_free(group);
+}
+
 int main(void) {
     static const job_shape shapes[] = {
         {"1", 2, 0, PYCOLL_AUTO, 200003},     {"1", 3, 0, PYCOLL_AUTO, 50021},
@@ -226,5 +246,7 @@ int main(void) {
     }
     job_run((pycoll_loopback_options){.ranks = 3}, crowd_the_plans, "1");
     job_run((pycoll_loopback_options){.ranks = 4}, crowd_the_plans, "2");
+    job_run((pycoll_loopback_options){.ranks = 8, .seed = 1, .most_delay_s = 100e-6},
+            run_looking_ahead, "2x2x2");
     return EXIT_SUCCESS;
 }

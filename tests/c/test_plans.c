@@ -151,7 +151,7 @@ static void prepare(rank_state *rank, pycoll_plan plan) {
                            .in = in,
                            .out = allocate(count_in(PYCOLL_OUT, call, workers, plan.rank) * bytes)};
     rank->slot = pycoll_slot_create(0, 0, capacity);
-    rank->scratch = allocate(pycoll_slot_scratch_bytes(&operation->recipe));
+    rank->scratch = allocate(pycoll_scratch_bytes(&operation->recipe.scratch));
     for (size_t index = 0; index < given; index++)
         store(call->dtype, in, index, input_of(call, plan.rank, index));
     if (call->collective == PYCOLL_BROADCAST) /* its one buffer is both */

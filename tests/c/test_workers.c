@@ -24,6 +24,8 @@ int main(void) {
     pycoll_workers workers = {&pool, 4};
     for (int round = 1; round <= ROUNDS; round++) {
         unsigned numbers[TASKS];
+        if (round % 100 < 50)
+            pycoll_workers_alert(&workers);
         for (int task = 0; task < TASKS; task++) {
             while (!pycoll_workers_have_room(&workers))
                 pycoll_workers_assist(&workers);

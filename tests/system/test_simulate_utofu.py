@@ -43,6 +43,16 @@ def test_half_of_the_registrations_are_made_while_the_links_are_busy(tmp_path):
     assert swing_s(4e-6) - swing_s(0) < 0.7 * all_of_them_s
 
 
+@pytest.mark.parametrize(("topology", "ranks"), [("4x4x4", 64), ("3x5x7", 105)])
+def test_a_middling_call_that_looks_ahead_beats_mpi_and_meets_the_model(topology, ranks):
+    call = Call(range(ranks), MIB)
+    (over_utofu,), (over_mpi,) = (simulate(topology, [call], transport=t) for t in ("utofu", "mpi"))
+    modelled_s = predict_seconds(topology, None, MIB, profile=Profile().over("utofu"))
+
+    assert over_utofu < 0.7 * over_mpi
+    assert modelled_s == pytest.approx(over_utofu, rel=0.15)
+
+
 def test_grants_do_not_wait_behind_long_messages():
     call = Call(range(64), 128 * MIB)
     (over_utofu,), (over_mpi,) = (simulate("4x4x4", [call], transport=t) for t in ("utofu", "mpi"))

@@ -424,8 +424,8 @@ size_t pycoll_mailbox_bytes(const pycoll_node *node) {
 
 pycoll_transport *pycoll_rounds_open(const pycoll_node *node, pycoll_shared_array *mailboxes,
                                      const pycoll_segment_handle *handles) {
-    static const pycoll_transport_ops ops = {post,     test,    release,        finish,
-                                             progress, awaited, abort_exchange, close_transport};
+    static const pycoll_transport_ops ops = {
+        post, test, release, finish, progress, awaited, abort_exchange, .close = close_transport};
     round_transport *self =
         calloc(1, sizeof *self + (size_t)node->channels * sizeof(channel_state));
     if (!self) {

@@ -239,14 +239,15 @@ bool pycoll_lease_staging(pycoll_utofu_memory *memory, pycoll_lease_terms terms,
     return room != NULL;
 }
 
-/* An allreduce passes about twice its output through six interfaces. How much of an input will be
- * sent is unknown, so it is copied until that has cost as much as registering would have. */
+/* An allreduce passes about twice its output through six interfaces, and other calls all their
+ * input. A buffer that looks too short is copied until that has cost as much as registering would
+ * have. */
 static bool pays_to_register(const pycoll_region *region, pycoll_lease_terms terms, size_t bytes) {
     if (!region)
         return bytes >= terms.break_even_bytes;
     return region->on[terms.interface].registered || region->purpose == OWN ||
            region->on[terms.interface].copied_bytes + bytes >= terms.break_even_bytes ||
-           (region->purpose == OUTPUT && region->bytes / 3 >= terms.break_even_bytes);
+           region->bytes / (region->purpose == OUTPUT ? 3 : 6) >= terms.break_even_bytes;
 }
 
 bool pycoll_lease_take(pycoll_utofu_memory *memory, pycoll_lease_terms terms, const void *data,

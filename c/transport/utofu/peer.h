@@ -1,16 +1,20 @@
 /* Messages to and from one peer.
  *
- * A short message travels in a record. A long one waits for a *grant*, the record in which the
+ * A short message travels in a record. A signed one waits for a *grant*, the note in which the
  * receiver says where it may land, and is then Put straight there:
  *
  *     short:   sender --[channel | payload]--> receiver
- *     long:    sender <--[channel | STADD | length]-- receiver,   sender ==payload==> receiver
+ *     signed:  sender <--[channel | signature | STADD | length]-- receiver
+ *              sender ==payload==> receiver
+ *
+ * Notes that are written together share a record. So a call that expects all its messages at its
+ * start costs one Put for each peer, and then one for each message, with no copy.
  *
  * An interface sends its Puts in order, so a grant may have to wait for another lane's long message
  * while its own link idles. But any interface can reach any link. So besides their *main* stream,
  * neighbours have a *side* stream on each interface, and a grant takes the one that is free first.
  *
- * If either end cannot get at a long message's memory, the sender *diverts* it to the other wire.
+ * If either end cannot get at a signed message's memory, the sender *diverts* it to the other wire.
  * A short message that comes before its receive is kept on the heap, so that the ring never stops;
  * *receipts* keep their number small. */
 #ifndef PYCOLL_UTOFU_PEER_H
@@ -36,20 +40,22 @@ typedef struct {
     pycoll_peer_context *context;
     int rank;
 
-    /* Lists of messages, each in the order of posting. */
+    /* Lists of entries, each in the order of posting. */
     pycoll_link outbox;       /* records that wait for room */
     pycoll_link held;         /* short sends that wait for a receipt */
-    pycoll_link expected;     /* short receives */
+    pycoll_link unmet;        /* short receives */
     pycoll_link early;        /* short messages without a receive */
-    pycoll_link ungranted;    /* long sends */
+    pycoll_link ungranted;    /* signed sends */
     pycoll_link spare_grants; /* without a send */
-    pycoll_link matched;      /* long sends that have their grant */
+    pycoll_link matched;      /* signed sends that have their grant */
     pycoll_link leaving;      /* sends that the interface has */
-    pycoll_link granted;      /* long receives */
-    pycoll_link diverted;     /* long receives to post on the other wire */
+    pycoll_link granted;      /* signed receives, posted or only expected */
+    pycoll_link diverted;     /* signed receives to post on the other wire */
 
-    /* Long messages are numbered on each channel, since grants may overtake each other. */
-    uint32_t long_sends[PYCOLL_BOOTSTRAP_CHANNEL], long_receives[PYCOLL_BOOTSTRAP_CHANNEL];
+    /* Signed messages are numbered on each channel, since grants may overtake each other. */
+    struct {
+        uint32_t sends, grants, receives;
+    } numbered[PYCOLL_BOOTSTRAP_CHANNEL];
     uint8_t unconfirmed[PYCOLL_BOOTSTRAP_CHANNEL], unreported[PYCOLL_BOOTSTRAP_CHANNEL];
 } pycoll_peer;
 
@@ -61,6 +67,14 @@ pycoll_status pycoll_peer_send(pycoll_peer *peer, int channel, const void *data,
                                pycoll_ticket *ticket);
 pycoll_status pycoll_peer_receive(pycoll_peer *peer, int channel, void *data, size_t bytes,
                                   pycoll_ticket *ticket);
+
+pycoll_status pycoll_peer_send_signed(pycoll_peer *peer, pycoll_signed_address to, const void *data,
+                                      size_t bytes, pycoll_ticket *ticket);
+pycoll_status pycoll_peer_receive_signed(pycoll_peer *peer, pycoll_signed_address from, void *data,
+                                         size_t bytes, pycoll_ticket *ticket);
+
+/* Grant a signed message ahead of its receive. The grant leaves when the peer next advances. */
+void pycoll_peer_expect(pycoll_peer *peer, pycoll_signed_address from, void *data, size_t bytes);
 
 /* Start whatever the last poll has made possible. Once the context has aborted, this gives up every
  * message that is not under way. */

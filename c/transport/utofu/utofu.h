@@ -3,7 +3,8 @@
  * It wraps the wire that a group was made on, and takes over the steps of collectives between a
  * rank and its *partners*. All else stays where it was, so word of a failure always gets through.
  *
- *     wire.c -> peer.c (messages) -> records.c (rings, credits) -> memory.c -> port.c -> library.c
+ *     wire.c -> peer.c -> short.c, signed.c (messages) -> entry.c -> records.c (rings, credits)
+ *            -> memory.c -> port.c -> library.c
  */
 #ifndef PYCOLL_UTOFU_H
 #define PYCOLL_UTOFU_H

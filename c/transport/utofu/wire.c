@@ -31,8 +31,9 @@ typedef struct {
     pycoll_utofu *utofu;
     pycoll_peer_context context;
     pycoll_ticket cards;
-    uint64_t news;  /* the port's, when the peers last advanced */
-    bool was_quiet; /* a poll has found nothing since the last news or new message */
+    uint64_t news;   /* the port's, when the peers last advanced */
+    bool has_grants; /* to write when they next do */
+    bool was_quiet;  /* a poll has found nothing since the last news or new message */
     int count;
     partner partner[];
 } utofu_wire;
@@ -41,12 +42,16 @@ typedef struct {
 
 /* ---- Messages ---- */
 
-static pycoll_peer *peer_at(utofu_wire *self, pycoll_address address) {
+static pycoll_peer *find_peer(utofu_wire *self, int rank) {
     self->was_quiet = false;
-    for (int at = 0; at < self->count && address.channel < PYCOLL_BOOTSTRAP_CHANNEL; at++)
-        if (self->partner[at].peer.rank == address.peer)
+    for (int at = 0; at < self->count; at++)
+        if (self->partner[at].peer.rank == rank)
             return self->partner[at].peer.stream->connected ? &self->partner[at].peer : NULL;
     return NULL;
+}
+
+static pycoll_peer *peer_at(utofu_wire *self, pycoll_address address) {
+    return address.channel < PYCOLL_BOOTSTRAP_CHANNEL ? find_peer(self, address.peer) : NULL;
 }
 
 static pycoll_wire *other_of(pycoll_wire *wire) {
@@ -67,6 +72,28 @@ static pycoll_status receive(pycoll_wire *wire, pycoll_address from, void *data,
     pycoll_peer *peer = peer_at((utofu_wire *)wire, from);
     return peer ? pycoll_peer_receive(peer, from.channel, data, bytes, ticket)
                 : other_of(wire)->ops->receive(other_of(wire), from, data, bytes, ticket);
+}
+
+static bool signs(pycoll_wire *wire, int peer) {
+    return find_peer((utofu_wire *)wire, peer) != NULL;
+}
+
+static pycoll_status send_signed(pycoll_wire *wire, pycoll_signed_address to, const void *data,
+                                 size_t bytes, pycoll_ticket *ticket) {
+    return pycoll_peer_send_signed(find_peer((utofu_wire *)wire, to.peer), to, data, bytes, ticket);
+}
+
+static pycoll_status receive_signed(pycoll_wire *wire, pycoll_signed_address from, void *data,
+                                    size_t bytes, pycoll_ticket *ticket) {
+    return pycoll_peer_receive_signed(find_peer((utofu_wire *)wire, from.peer), from, data, bytes,
+                                      ticket);
+}
+
+/* The grants leave with the next progress, so that all for one peer share a record. */
+static void expect(pycoll_wire *wire, pycoll_signed_address from, void *data, size_t bytes) {
+    utofu_wire *self = (utofu_wire *)wire;
+    pycoll_peer_expect(find_peer(self, from.peer), from, data, bytes);
+    self->has_grants = true;
 }
 
 static bool probe(pycoll_wire *wire) {
@@ -219,6 +246,7 @@ static pycoll_status find_failure(const utofu_wire *self) {
 static pycoll_status advance_peers(utofu_wire *self) {
     pycoll_status status = PYCOLL_OK;
     self->news = self->utofu->port.news;
+    self->has_grants = false;
     if (self->context.aborted) {
         part(self, false);
         return PYCOLL_OK;
@@ -255,7 +283,7 @@ static pycoll_status progress(pycoll_wire *wire, bool *moved) {
         *moved |= use_lull(self);
     }
     if (status == PYCOLL_OK &&
-        (opens || self->context.fault || self->news != self->utofu->port.news))
+        (opens || self->has_grants || self->context.fault || self->news != self->utofu->port.news))
         status = advance_peers(self);
     if (status == PYCOLL_OK) /* a Put that failed has left too, and must not pass for sent */
         *moved |= pycoll_peer_context_reap(&self->context, true);
@@ -364,6 +392,10 @@ pycoll_status pycoll_utofu_wrap(pycoll_utofu *utofu, pycoll_wire *other,
                                         .close = close_wire,
                                         .locate = locate,
                                         .allreduce = allreduce,
+                                        .signs = signs,
+                                        .send_signed = send_signed,
+                                        .receive_signed = receive_signed,
+                                        .expect = expect,
                                         .expose = expose,
                                         .withdraw = withdraw};
     utofu_wire *self = calloc(1, sizeof *self + (size_t)options->count * sizeof *self->partner);

@@ -48,6 +48,7 @@ class Step(NamedTuple):
     receives: list[Transfer]
     zero_copy: bool = False
     scales_origin: int = 0
+    overlaps_next: bool = False
 
 
 @dataclass
@@ -65,6 +66,8 @@ class Program:
     sums: int = lib.PYCOLL_ACCURATE
     scales_bytes: int = 0
     short_sums_bytes: int = 0
+    results_bytes: int = 0
+    looks_ahead: bool = False
 
 
 def extract(
@@ -82,6 +85,7 @@ def extract(
         step_capacity=lib.pycoll_step_capacity(planner.setup),
         splits=splits,
         sums=planner.native(call).sums,
+        looks_ahead=schedule.looks_ahead,
     )
     # With room to spare, a step that exceeds its capacity is reported and corrupts nothing.
     room = 2 * (program.step_capacity + planner.ranks_in(schedule))
@@ -102,6 +106,7 @@ def extract(
         program.inbox_bytes.append(scratch.inbox_bytes)
         program.scales_bytes = scratch.scales_bytes
         program.short_sums_bytes = scratch.short_sums_bytes
+        program.results_bytes = scratch.results_bytes
         for index, slot in enumerate(program.slots):
             lib.pycoll_cursor_start(cursor, plan, index)
             slot.append([])
@@ -143,4 +148,5 @@ def _copy_step(step: Any, rank: int) -> Step:
         receives,
         step.zero_copy,
         step.scales_origin,
+        step.overlaps_next,
     )

@@ -181,7 +181,8 @@ def build(
         "strands": slots,
         "scratch_bytes": slots
         * max(
-            s.stage_bytes + s.inbox_bytes + s.scales_bytes + s.short_sums_bytes for s in scratches
+            s.stage_bytes + s.inbox_bytes + s.scales_bytes + s.short_sums_bytes + s.results_bytes
+            for s in scratches
         ),
         "rings": _describe_rings(placement, schedule),
         "gap": {"hops": gap.hops, "ranks": list(gap.ranks)} if gap.hops > 1 else None,

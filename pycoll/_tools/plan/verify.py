@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pycoll._native import lib
+from pycoll._tools.plan.ahead import check_looking_ahead
 from pycoll._tools.plan.fan_in import check_fan_in
 from pycoll._tools.plan.program import Program, Step, Transfer
 from pycoll._tools.plan.rules import check_limits, check_return, route_of
@@ -28,7 +29,7 @@ from pycoll._tools.plan.symbolic import (
 )
 
 IN, OUT, STAGE, SCALES = lib.PYCOLL_IN, lib.PYCOLL_OUT, lib.PYCOLL_STAGE, lib.PYCOLL_SCALES
-SHORT_SUMS = lib.PYCOLL_SHORT_SUMS
+SHORT_SUMS, RESULTS = lib.PYCOLL_SHORT_SUMS, lib.PYCOLL_RESULTS
 VALUE, PARTIAL, SCALE = lib.PYCOLL_VALUE, lib.PYCOLL_PARTIAL, lib.PYCOLL_SCALE
 SHORT, MOST_SHORT_TERMS = lib.PYCOLL_SHORT, lib.PYCOLL_MOST_SHORT_TERMS
 _BUFFER_NAMES = {
@@ -37,12 +38,14 @@ _BUFFER_NAMES = {
     STAGE: "stage",
     SCALES: "scales",
     SHORT_SUMS: "short sums",
+    RESULTS: "results",
 }
 
 
 def verify(program: Program, *, in_place: bool, one_hop: bool) -> list[list[Run]]:
     """Raise PlanError unless the program computes its collective. Return each worker's output."""
     check_fan_in(program)
+    check_looking_ahead(program)
     return _Execution(program, in_place, one_hop).run()
 
 
@@ -387,6 +390,7 @@ class _Execution:
             for buffer, size in [
                 (SCALES, self.program.scales_bytes),
                 (SHORT_SUMS, self.program.short_sums_bytes),
+                (RESULTS, self.program.results_bytes),
             ]:
                 if size:
                     state.views[buffer] = _View(Memory(), 0, size // self.unit_bytes[buffer])
