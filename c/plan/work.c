@@ -132,6 +132,13 @@ static double staging_passes(const pycoll_setup *setup, const pycoll_call *call,
     return pycoll_needs_scales(setup, call, schedule) ? 0.5 : 0;
 }
 
+/* The share of the results whose copy takes time. One block is copied beside a slot's last
+ * messages, which costs nothing unless other slots need the memory meanwhile. */
+static double exposed_results(const pycoll_setup *setup, const pycoll_schedule *schedule) {
+    return schedule->window > 1 ? 1
+                                : 1 - 1 / (double)schedule->entry->shape(setup, schedule).messages;
+}
+
 pycoll_work pycoll_local_work(const pycoll_cores *cores, const pycoll_setup *setup,
                               const pycoll_call *call, const pycoll_schedule *schedule,
                               bool reduces, bool distributes) {
@@ -149,11 +156,8 @@ pycoll_work pycoll_local_work(const pycoll_cores *cores, const pycoll_setup *set
     double passes = staging_passes(setup, call, schedule);
     if (passes > 0)
         add_copies(&sum, cores, passes * (all.value_bytes + all.staged_bytes) / 2, all.fragments);
-    if (schedule->results_in_scratch) /* one block is copied beside the last messages */
-        add_copies(&sum, cores,
-                   all.value_bytes *
-                       (1 - 1 / (double)schedule->entry->shape(setup, schedule).messages),
-                   all.fragments);
+    if (schedule->results_in_scratch)
+        add_copies(&sum, cores, exposed_results(setup, schedule) * all.value_bytes, all.fragments);
     double domains = pycoll_planned_domains(setup, call, schedule);
     double ranks = setup->embedding->most_local / domains;
     owners /= domains;

@@ -117,14 +117,14 @@ static void run_dependent_calls(pycoll_group *group, int ranks, size_t count) {
     pycoll_request *first, *second;
     CHECK(data != NULL);
     for (size_t index = 0; index < count; index++)
-        data[index] = 1;
+        data[index] = 1 + (int32_t)(index % 1021);
     CHECK(pycoll_iallreduce(group, data, data, count, PYCOLL_INT32, PYCOLL_SUM, &first) ==
           PYCOLL_OK);
     CHECK(pycoll_iallreduce(group, data, data, count, PYCOLL_INT32, PYCOLL_SUM, &second) ==
           PYCOLL_OK);
     CHECK(pycoll_wait(second) == PYCOLL_OK && pycoll_wait(first) == PYCOLL_OK);
     for (size_t index = 0; index < count; index++)
-        CHECK(data[index] == ranks * ranks);
+        CHECK(data[index] == (1 + (int32_t)(index % 1021)) * ranks * ranks);
     free(data);
 }
 
