@@ -49,9 +49,13 @@ static void read_record(void *owner, const char *record, size_t bytes) {
     }
 }
 
+static void notify(void *owner) {
+    ((pycoll_peer *)owner)->has_news = true;
+}
+
 void pycoll_peer_init(pycoll_peer *peer, int rank, pycoll_peer_context *context,
                       pycoll_utofu_memory *memory) {
-    static const pycoll_records_ops ops = {read_record, has_left};
+    static const pycoll_records_ops ops = {read_record, has_left, notify};
     *peer = (pycoll_peer){.context = context, .rank = rank};
     for (int way = 0; way < PYCOLL_STREAMS; way++)
         peer->stream[way] = (pycoll_records){
@@ -76,6 +80,7 @@ static void give_up_waiting(pycoll_peer *peer) {
 }
 
 pycoll_status pycoll_peer_advance(pycoll_peer *peer) {
+    peer->has_news = false;
     for (int way = 0; way < PYCOLL_STREAMS; way++)
         pycoll_records_answer(&peer->stream[way], peer->context->aborted);
     if (!peer->context->aborted)

@@ -39,6 +39,7 @@ typedef struct {
     pycoll_records stream[PYCOLL_STREAMS];
     pycoll_peer_context *context;
     int rank;
+    bool has_news; /* since it last advanced */
 
     /* Lists of entries, each in the order of posting. */
     pycoll_link outbox;       /* records that wait for room */
@@ -75,6 +76,11 @@ pycoll_status pycoll_peer_receive_signed(pycoll_peer *peer, pycoll_signed_addres
 
 /* Grant a signed message ahead of its receive. The grant leaves when the peer next advances. */
 void pycoll_peer_expect(pycoll_peer *peer, pycoll_signed_address from, void *data, size_t bytes);
+
+/* Whether advancing could start anything. An outbox may wait for room that other peers free. */
+static inline bool pycoll_peer_is_due(const pycoll_peer *peer) {
+    return peer->has_news || !pycoll_link_is_alone(&peer->outbox);
+}
 
 /* Start whatever the last poll has made possible. Once the context has aborted, this gives up every
  * message that is not under way. */

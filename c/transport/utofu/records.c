@@ -30,6 +30,7 @@ static void arrived(pycoll_target *target, uint64_t end_stadd) {
     pycoll_records *stream = PYCOLL_ITEM(target, pycoll_records, target);
     size_t begin = RING + stream->read % stream->ring_bytes;
     size_t end = end_stadd - stream->ring_lease.stadd;
+    stream->ops->notify(stream->owner);
     if (end > RING) {
         stream->ops->read(stream->owner, stream->ring + begin, end - begin);
         stream->read += in_lines(end - begin);
@@ -83,7 +84,10 @@ static void left(pycoll_put *put) {
 
 static void landed(pycoll_put *put, int code) {
     pycoll_records *stream = ((parcel *)put)->stream;
-    stream->failure = stream->failure ? stream->failure : code;
+    if (code != PYCOLL_UTOFU_SUCCESS && !stream->failure) {
+        stream->failure = code;
+        stream->ops->notify(stream->owner);
+    }
     stream->puts--;
     free(put);
 }

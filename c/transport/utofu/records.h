@@ -22,10 +22,11 @@ typedef struct {
 
 typedef struct pycoll_records pycoll_records;
 
-/* These two are called while the port is polled, so they must not start a Put. */
+/* These are called while the port is polled, so they must not start a Put. */
 typedef struct {
     void (*read)(void *owner, const char *record, size_t bytes);
-    void (*left)(void *token); /* a Put that was given this token */
+    void (*left)(void *token);   /* a Put that was given this token */
+    void (*notify)(void *owner); /* anything has arrived, or a Put has failed */
 } pycoll_records_ops;
 
 struct pycoll_records {

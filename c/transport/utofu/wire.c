@@ -221,26 +221,20 @@ static void connect_partners(utofu_wire *self) {
         }
         if (!at->peer.stream->connected)
             dismiss(at);
+        at->peer.has_news = true; /* records may have come before the card */
     }
     pycoll_ticket_count_down(&self->base.opening);
 }
 
-static pycoll_status find_failure(const utofu_wire *self) {
-    static const char remedy[] =
-        "If every rank is alive, set PYCOLL_TRANSPORT=mpi and report this.";
-    if (self->context.fault)
-        return pycoll_fail(PYCOLL_ERR_MPI, "the uTofu transport failed: %s. %s",
-                           self->context.fault, remedy);
-    if (self->utofu->port.failure)
-        return pycoll_fail(PYCOLL_ERR_MPI, "uTofu reported error %d. %s", self->utofu->port.failure,
-                           remedy);
-    for (const partner *at = self->partner; at < self->partner + self->count; at++)
-        for (int way = 0; way < PYCOLL_STREAMS; way++)
-            if (at->peer.stream[way].failure)
-                return pycoll_fail(PYCOLL_ERR_MPI,
-                                   "uTofu reported error %d for a Put to rank %d. %s",
-                                   at->peer.stream[way].failure, at->peer.rank, remedy);
-    return PYCOLL_OK;
+static const char REMEDY[] = "If every rank is alive, set PYCOLL_TRANSPORT=mpi and report this.";
+
+static pycoll_status advance_peer(pycoll_peer *peer) {
+    pycoll_status status = pycoll_peer_advance(peer);
+    for (int way = 0; way < PYCOLL_STREAMS && status == PYCOLL_OK; way++)
+        if (peer->stream[way].failure)
+            status = pycoll_fail(PYCOLL_ERR_MPI, "uTofu reported error %d for a Put to rank %d. %s",
+                                 peer->stream[way].failure, peer->rank, REMEDY);
+    return status;
 }
 
 static pycoll_status advance_peers(utofu_wire *self) {
@@ -252,8 +246,15 @@ static pycoll_status advance_peers(utofu_wire *self) {
         return PYCOLL_OK;
     }
     for (int at = 0; at < self->count && status == PYCOLL_OK; at++)
-        status = pycoll_peer_advance(&self->partner[at].peer);
-    return status == PYCOLL_OK ? find_failure(self) : status;
+        if (pycoll_peer_is_due(&self->partner[at].peer))
+            status = advance_peer(&self->partner[at].peer);
+    if (status == PYCOLL_OK && self->context.fault)
+        status = pycoll_fail(PYCOLL_ERR_MPI, "the uTofu transport failed: %s. %s",
+                             self->context.fault, REMEDY);
+    if (status == PYCOLL_OK && self->utofu->port.failure)
+        status = pycoll_fail(PYCOLL_ERR_MPI, "uTofu reported error %d. %s",
+                             self->utofu->port.failure, REMEDY);
+    return status;
 }
 
 /* The engine has nothing to do if it posts nothing between two polls that find nothing. A link is
