@@ -297,7 +297,7 @@ void pycoll_cut_into_chunks(const pycoll_setup *setup, const pycoll_call *call, 
 static void cut_cheapest(const pycoll_setup *setup, const pycoll_call *call, size_t widest,
                          pycoll_schedule *best) {
     const double clearly = 0.98, hopelessly = 1.5;
-    double rival_s = best->seconds;
+    double rival_s = best->rival_s;
     cut_in_best_laps(setup, call, 1, 1, best);
     pycoll_schedule trial = *best;
     if (best->seconds > hopelessly * rival_s) { /* a usual window has most of a pipeline's gain */
@@ -365,7 +365,7 @@ void pycoll_cut_pipeline(const pycoll_setup *setup, const pycoll_call *call,
     if (!may_skip_stage(setup, call, schedule))
         return;
     unstaged.unstaged = true;
-    unstaged.seconds = fmin(unstaged.seconds, schedule->seconds);
+    unstaged.rival_s = fmin(unstaged.rival_s, schedule->seconds);
     cut_pipeline(setup, call, &unstaged);
     if (unstaged.seconds <= schedule->seconds)
         *schedule = unstaged;

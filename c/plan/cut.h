@@ -13,8 +13,7 @@ int pycoll_most_lanes(const pycoll_setup *setup, const pycoll_call *call,
                       const pycoll_schedule *schedule);
 
 /* Given a schedule's method and number of lanes, fill in the rest: the cheapest cut, and its cost.
- * It comes with the `seconds` of its best rival, and the search is short if it cannot beat those.
- */
+ * The search is short if it cannot beat its `rival_s`. */
 void pycoll_cut_pipeline(const pycoll_setup *setup, const pycoll_call *call,
                          pycoll_schedule *schedule);
 

@@ -29,13 +29,13 @@ static void send_to_row(const pycoll_phase *phase, pycoll_step *step, pycoll_ran
 
 /* An owner that distributes posts one piece, not one for each owner. */
 static bool posts_one_piece(const pycoll_phase *phase) {
-    return phase->count_steps && phase->action == PYCOLL_COPY && phase->access == PYCOLL_AS_WIRED &&
-           phase->addressing == PYCOLL_CONTIGUOUS;
+    return phase->as.direct.merges && phase->action == PYCOLL_COPY &&
+           phase->access == PYCOLL_AS_WIRED && phase->addressing == PYCOLL_CONTIGUOUS;
 }
 
 /* That piece can be longer, and so can those whose form is narrower than the network's. */
 static size_t merged_pieces(const pycoll_phase *phase) {
-    if (!phase->count_steps)
+    if (!phase->as.direct.merges)
         return 1;
     const pycoll_plan *plan = phase->plan;
     size_t narrower =
@@ -104,8 +104,8 @@ void pycoll_build_direct(pycoll_builder *builder, pycoll_row row, int owners, in
     phase->as.direct.piece = piece;
     phase->steps = pycoll_ceil_div(largest, piece);
     phase->lap_steps = 1;
-    if (row.within_node && builder->plan->setup->embedding->nodes > 1)
-        phase->count_steps = count_merged_steps;
+    phase->as.direct.merges = row.within_node && builder->plan->setup->embedding->nodes > 1;
+    phase->count_steps = phase->as.direct.merges ? count_merged_steps : NULL;
     phase->inbox =
         (size_t)(row.length - (row.position < row.length)) * pycoll_min(piece, phase->kept.count);
     phase->transit_origin = phase->kept.count;

@@ -101,6 +101,7 @@ typedef struct {
     size_t chunk;    /* the size of a message down a tree or a chain */
     size_t segment;  /* if not 0, longer blocks go in segments of at most this */
     double seconds;  /* as modelled */
+    double rival_s;  /* of the best candidate before it */
 } pycoll_schedule;
 
 enum { PYCOLL_METHODS = PYCOLL_BY_MPI + 1 };
@@ -324,6 +325,7 @@ struct pycoll_phase {
         struct {
             int owners, first_owner;
             size_t piece;
+            bool merges; /* pieces, where the way that it is wired leaves room for that */
         } direct;
         struct {
             int parent, children;

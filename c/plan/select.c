@@ -42,12 +42,12 @@ static pycoll_schedule cut(const pycoll_setup *setup, const pycoll_call *call,
 static int list_cuts(const pycoll_setup *setup, const pycoll_call *call, pycoll_method method,
                      bool flat, double rival_s, pycoll_schedule *schedules) {
     pycoll_schedule blank = {
-        .method = method, .entry = table[method], .flat = flat, .seconds = rival_s};
+        .method = method, .entry = table[method], .flat = flat, .rival_s = rival_s};
     int lanes = pycoll_most_lanes(setup, call, &blank);
     schedules[0] = cut(setup, call, blank, lanes);
     if (lanes == 1 || call->algorithm == PYCOLL_RING || call->algorithm == PYCOLL_TORUS)
         return 1;
-    blank.seconds = fmin(rival_s, schedules->seconds);
+    blank.rival_s = fmin(rival_s, schedules->seconds);
     schedules[1] = cut(setup, call, blank, 1);
     return 2;
 }

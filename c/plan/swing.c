@@ -323,11 +323,12 @@ static int count_rounds(const pycoll_setup *setup, const pycoll_schedule *schedu
 static void cut_with_swaps(const pycoll_setup *setup, const pycoll_call *call,
                            pycoll_schedule *best) {
     int most = (int)fmin(MOST_SWAPS, count_rounds(setup, best) - 1);
-    double rival_s = best->seconds;
     pycoll_cut_pipeline(setup, call, best);
-    if (!may_swap(call) || pycoll_most_fragments_in_slot(best) > 1 || best->seconds > 2 * rival_s)
+    if (!may_swap(call) || pycoll_most_fragments_in_slot(best) > 1 ||
+        best->seconds > 2 * best->rival_s)
         return;
     for (pycoll_schedule trial = *best; trial.swaps++ < most; *best = trial) {
+        trial.rival_s = best->seconds;
         pycoll_cut_pipeline(setup, call, &trial);
         if (trial.seconds >= best->seconds)
             break;

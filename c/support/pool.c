@@ -29,37 +29,48 @@ static void *work(void *argument) {
         int seen = atomic_load(&pool->news);
         if (atomic_load(&pool->stops))
             return NULL;
+        if (atomic_load(&pool->to_rouse) > 0)
+            pycoll_wake_sleepers(&pool->news, atomic_exchange(&pool->to_rouse, 0));
         if (take_oldest_share(pool) || pycoll_spin_while(&pool->news, seen, PYCOLL_LINGER_S))
             continue;
         atomic_fetch_add(&pool->sleepers, 1);
         pycoll_sleep_while(&pool->news, seen);
         atomic_fetch_sub(&pool->sleepers, 1);
-        int others = atomic_exchange(&pool->to_rouse, 0);
-        if (others > 0)
-            pycoll_wake_sleepers(&pool->news, others);
     }
 }
 
 /* If a thread cannot be started, the others do its work. */
-static void rouse(pycoll_worker_pool *pool, int helpers) {
-    int sleepers = atomic_load(&pool->sleepers), awake = pool->started - sleepers;
-    if (sleepers > 0 && awake < helpers)
-        pycoll_wake_sleepers(&pool->news, helpers - awake);
+static void start_workers(pycoll_worker_pool *pool, int helpers) {
     while (pool->started < helpers &&
            pycoll_thread_start(&pool->threads[pool->started], work, pool))
         pool->started++;
 }
 
+/* The sleepers that it takes to have `helpers` awake. None, while they are waking each other. */
+static int count_missing(pycoll_worker_pool *pool, int helpers) {
+    int wanted = helpers < pool->started ? helpers : pool->started;
+    return atomic_load(&pool->to_rouse) > 0
+               ? 0
+               : wanted - (pool->started - atomic_load(&pool->sleepers));
+}
+
+static void rouse(pycoll_worker_pool *pool, int helpers) {
+    int missing = count_missing(pool, helpers);
+    if (missing > 0)
+        pycoll_wake_sleepers(&pool->news, missing);
+    start_workers(pool, helpers);
+}
+
 void pycoll_workers_alert(const pycoll_workers *workers) {
     pycoll_worker_pool *pool = workers->pool;
-    int awake = pool->started - atomic_load(&pool->sleepers),
-        missing = workers->threads - 1 - awake;
-    atomic_fetch_add(&pool->news, 1); /* those that linger start afresh */
-    pool->last_task_s = pycoll_now();
-    if (missing > 0) {
+    int missing = count_missing(pool, workers->threads - 1);
+    if (missing > 1)
         atomic_store(&pool->to_rouse, missing - 1);
-        rouse(pool, awake + 1);
-    }
+    atomic_fetch_add(&pool->news, 1); /* those that linger start afresh */
+    if (missing > 0)
+        pycoll_wake_sleepers(&pool->news, 1);
+    start_workers(pool, workers->threads - 1);
+    pool->last_task_s = pycoll_now();
 }
 
 static void finish(pycoll_posted_task *posted) {

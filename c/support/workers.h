@@ -36,7 +36,7 @@ typedef struct {
     atomic_uint tasks;                              /* ever posted, and so the next one's number */
     atomic_int news;                                /* changes with each task, and at the end */
     atomic_int sleepers;
-    atomic_int to_rouse; /* by the next worker that wakes */
+    atomic_int to_rouse; /* sleepers, by the next worker that looks */
     atomic_bool stops;
 
     double last_task_s;
