@@ -154,6 +154,12 @@ def test_slots_that_wait_for_each_other_finish_calls_started_together(
     assert simulation.run([[call]], algorithm="torus")[0][0] >= simulation.bound_s(call)
 
 
+def test_a_lane_that_is_early_does_not_hold_up_the_others_on_unlike_axes():
+    simulation, call = Simulation("2x3x12"), Call(range(72), 16 * MIB)
+
+    assert simulation.run([[call]], algorithm="torus")[0][0] < 2 * simulation.bound_s(call)
+
+
 def test_a_message_costs_fugakus_published_time():
     assert one_way_s("2", [(0, 1)], 8) == pytest.approx(1.05e-6, rel=0.02)
     assert one_way_s("2", [(0, 1)], 4 * MIB) == pytest.approx(668e-6, rel=0.02)

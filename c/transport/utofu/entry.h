@@ -2,7 +2,7 @@
 #ifndef PYCOLL_UTOFU_ENTRY_H
 #define PYCOLL_UTOFU_ENTRY_H
 
-#include "transport/utofu/peer.h"
+#include "transport/utofu/lists.h"
 
 typedef enum {
     PYCOLL_SHORT_MESSAGE,
@@ -57,5 +57,9 @@ void pycoll_entry_discard(pycoll_entry *done);
 
 /* Write as much of the outbox as the peer has room for. */
 void pycoll_empty_outbox(pycoll_peer *peer);
+
+/* Free the finished messages, and count down their tickets if those `still_exist`. Returns whether
+ * there were any. */
+bool pycoll_peer_context_reap(pycoll_peer_context *context, bool still_exist);
 
 #endif

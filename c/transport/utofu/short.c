@@ -17,8 +17,8 @@ static pycoll_entry *first_on(const pycoll_link *list, int channel) {
     return NULL;
 }
 
-pycoll_status pycoll_peer_send(pycoll_peer *peer, int channel, const void *data, size_t bytes,
-                               pycoll_ticket *ticket) {
+pycoll_status pycoll_send_short(pycoll_peer *peer, int channel, const void *data, size_t bytes,
+                                pycoll_ticket *ticket) {
     bool is_held = peer->unconfirmed[channel] == MOST_UNCONFIRMED;
     if (!pycoll_entry_add_awaited(peer, is_held ? &peer->held : &peer->outbox,
                                   short_header(channel), data, bytes, ticket))
@@ -65,8 +65,8 @@ void pycoll_read_short(pycoll_peer *peer, pycoll_header head, const char *payloa
     }
 }
 
-pycoll_status pycoll_peer_receive(pycoll_peer *peer, int channel, void *data, size_t bytes,
-                                  pycoll_ticket *ticket) {
+pycoll_status pycoll_receive_short(pycoll_peer *peer, int channel, void *data, size_t bytes,
+                                   pycoll_ticket *ticket) {
     pycoll_entry *receive =
         pycoll_entry_add_awaited(peer, &peer->unmet, short_header(channel), data, bytes, ticket);
     pycoll_entry *early = first_on(&peer->early, channel);

@@ -60,7 +60,7 @@ static pycoll_entry *make_grant(pycoll_peer *peer, pycoll_signed_address from, v
     return receive;
 }
 
-void pycoll_peer_expect(pycoll_peer *peer, pycoll_signed_address from, void *data, size_t bytes) {
+void pycoll_expect_signed(pycoll_peer *peer, pycoll_signed_address from, void *data, size_t bytes) {
     const pycoll_entry *receive = make_grant(peer, from, data, bytes);
     if (receive)
         pycoll_entry_add(peer, &peer->outbox, receive->header, 0);
@@ -93,8 +93,8 @@ static pycoll_status receive_expected(pycoll_peer *peer, pycoll_header wanted,
     return receive_diverted(peer);
 }
 
-pycoll_status pycoll_peer_receive_signed(pycoll_peer *peer, pycoll_signed_address from, void *data,
-                                         size_t bytes, pycoll_ticket *ticket) {
+pycoll_status pycoll_receive_signed(pycoll_peer *peer, pycoll_signed_address from, void *data,
+                                    size_t bytes, pycoll_ticket *ticket) {
     uint32_t number = peer->numbered[from.channel].receives++;
     if (number != peer->numbered[from.channel].grants)
         return receive_expected(peer, header_of(PYCOLL_GRANT, from, number), ticket);
@@ -182,8 +182,8 @@ static pycoll_status put_matched(pycoll_peer *peer) {
     return status;
 }
 
-pycoll_status pycoll_peer_send_signed(pycoll_peer *peer, pycoll_signed_address to, const void *data,
-                                      size_t bytes, pycoll_ticket *ticket) {
+pycoll_status pycoll_send_signed(pycoll_peer *peer, pycoll_signed_address to, const void *data,
+                                 size_t bytes, pycoll_ticket *ticket) {
     pycoll_header head = header_of(PYCOLL_GRANT, to, peer->numbered[to.channel].sends++);
     pycoll_entry *send =
         pycoll_entry_add_awaited(peer, &peer->ungranted, head, data, bytes, ticket);

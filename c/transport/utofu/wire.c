@@ -2,6 +2,8 @@
 
 #include "support/report.h"
 #include "transport/utofu/peer.h"
+#include "transport/utofu/short.h"
+#include "transport/utofu/signed.h"
 
 #include <stdlib.h>
 
@@ -63,14 +65,14 @@ static pycoll_wire *other_of(pycoll_wire *wire) {
 static pycoll_status send(pycoll_wire *wire, pycoll_address to, const void *data, size_t bytes,
                           pycoll_ticket *ticket) {
     pycoll_peer *peer = peer_at((utofu_wire *)wire, to);
-    return peer ? pycoll_peer_send(peer, to.channel, data, bytes, ticket)
+    return peer ? pycoll_send_short(peer, to.channel, data, bytes, ticket)
                 : other_of(wire)->ops->send(other_of(wire), to, data, bytes, ticket);
 }
 
 static pycoll_status receive(pycoll_wire *wire, pycoll_address from, void *data, size_t bytes,
                              pycoll_ticket *ticket) {
     pycoll_peer *peer = peer_at((utofu_wire *)wire, from);
-    return peer ? pycoll_peer_receive(peer, from.channel, data, bytes, ticket)
+    return peer ? pycoll_receive_short(peer, from.channel, data, bytes, ticket)
                 : other_of(wire)->ops->receive(other_of(wire), from, data, bytes, ticket);
 }
 
@@ -80,19 +82,19 @@ static bool signs(pycoll_wire *wire, int peer) {
 
 static pycoll_status send_signed(pycoll_wire *wire, pycoll_signed_address to, const void *data,
                                  size_t bytes, pycoll_ticket *ticket) {
-    return pycoll_peer_send_signed(find_peer((utofu_wire *)wire, to.peer), to, data, bytes, ticket);
+    return pycoll_send_signed(find_peer((utofu_wire *)wire, to.peer), to, data, bytes, ticket);
 }
 
 static pycoll_status receive_signed(pycoll_wire *wire, pycoll_signed_address from, void *data,
                                     size_t bytes, pycoll_ticket *ticket) {
-    return pycoll_peer_receive_signed(find_peer((utofu_wire *)wire, from.peer), from, data, bytes,
-                                      ticket);
+    return pycoll_receive_signed(find_peer((utofu_wire *)wire, from.peer), from, data, bytes,
+                                 ticket);
 }
 
 /* The grants leave with the next progress, so that all for one peer share a record. */
 static void expect(pycoll_wire *wire, pycoll_signed_address from, void *data, size_t bytes) {
     utofu_wire *self = (utofu_wire *)wire;
-    pycoll_peer_expect(find_peer(self, from.peer), from, data, bytes);
+    pycoll_expect_signed(find_peer(self, from.peer), from, data, bytes);
     self->has_grants = true;
 }
 
