@@ -15,6 +15,16 @@ static pycoll_status check_peer(const pycoll_call *call, int ranks) {
                        ranks - 1);
 }
 
+static pycoll_status check_hops(const pycoll_group_facts *facts, const pycoll_call *call) {
+    pycoll_call settled = *call;
+    if (settled.algorithm == PYCOLL_AUTO && call->collective <= PYCOLL_REDUCE)
+        settled.algorithm = facts->algorithm;
+    if (settled.algorithm < PYCOLL_SWING || call->count == 0)
+        return PYCOLL_OK;
+    pycoll_schedule schedule;
+    return pycoll_select(&facts->setup, &settled, &schedule);
+}
+
 static pycoll_status check(const pycoll_group_facts *facts, const pycoll_call *call) {
     if ((unsigned)call->dtype >= PYCOLL_DTYPES || (unsigned)call->op >= PYCOLL_OPS)
         return pycoll_fail(PYCOLL_ERR_ARGUMENT,
@@ -29,14 +39,7 @@ static pycoll_status check(const pycoll_group_facts *facts, const pycoll_call *c
         return PYCOLL_ERR_ARGUMENT;
     if (pycoll_check_sums(&facts->setup, call) != PYCOLL_OK)
         return PYCOLL_ERR_ARGUMENT;
-
-    pycoll_call settled = *call;
-    if (settled.algorithm == PYCOLL_AUTO && call->collective <= PYCOLL_REDUCE)
-        settled.algorithm = facts->algorithm;
-    if (!facts->setup.strict || settled.algorithm < PYCOLL_SWING || call->count == 0)
-        return PYCOLL_OK;
-    pycoll_schedule schedule;
-    return pycoll_select(&facts->setup, &settled, &schedule);
+    return facts->setup.strict ? check_hops(facts, call) : PYCOLL_OK;
 }
 
 static void reject_with_last_error(pycoll_group *group) {
@@ -47,20 +50,26 @@ static void reject_with_last_error(pycoll_group *group) {
 }
 
 /* Take the lock for a call. A wrong collective takes its turn as a rejected one. */
-static pycoll_status enter(pycoll_group *group, const pycoll_call *call) {
+static pycoll_status enter(pycoll_group *group, const pycoll_arguments *arguments) {
     const pycoll_group_facts *facts = pycoll_facts_of(group);
-    pycoll_status status = pycoll_engine_lock(facts->engine);
+    pycoll_status status = PYCOLL_OK;
+    if (!pycoll_engine_try_lock(facts->engine)) {
+        pycoll_warn_of_blocking(arguments);
+        status = pycoll_engine_lock(facts->engine);
+    }
     if (status != PYCOLL_OK)
         return status;
-    status = check(facts, call);
-    if (status != PYCOLL_OK && call->collective < PYCOLL_SEND)
+    status = check(facts, &arguments->call);
+    if (status != PYCOLL_OK && arguments->call.collective < PYCOLL_SEND) {
+        pycoll_warn_of_blocking(arguments);
         reject_with_last_error(group);
+    }
     return status;
 }
 
 pycoll_status pycoll_run(pycoll_group *group, const pycoll_arguments *arguments) {
     pycoll_engine *engine = pycoll_facts_of(group)->engine;
-    pycoll_status status = enter(group, &arguments->call);
+    pycoll_status status = enter(group, arguments);
     if (status == PYCOLL_OK)
         status = pycoll_group_run(group, arguments);
     pycoll_engine_unlock(engine);
@@ -71,7 +80,7 @@ pycoll_status pycoll_start(pycoll_group *group, const pycoll_arguments *argument
                            pycoll_request **request) {
     pycoll_engine *engine = pycoll_facts_of(group)->engine;
     *request = NULL;
-    pycoll_status status = enter(group, &arguments->call);
+    pycoll_status status = enter(group, arguments);
     if (status == PYCOLL_OK)
         status = pycoll_group_start(group, arguments, request);
     pycoll_engine_unlock(engine);

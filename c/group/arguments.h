@@ -49,6 +49,12 @@ typedef struct {
      * wait. `completed` is called once the call is over, before anything can see that it is. */
     void (*before)(void *context);
     void (*completed)(void *context, pycoll_status status);
+
+    /* For a blocking call whose caller holds a lock of its own, as Python does. This runs on the
+     * caller's thread, perhaps several times, before the call waits, uses MPI or moves much data.
+     * A brief call is over without it. It must not call the engine. */
+    void (*may_block)(void *context);
+
     void *context;
 } pycoll_arguments;
 

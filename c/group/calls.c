@@ -13,6 +13,9 @@
 /* How long a rank with a rejected call stays to tell the others. */
 static const double REJECTION_PATIENCE_S = 2.5;
 
+/* Over all ranks. It takes a few microseconds, and is too little for workers or the kernel. */
+enum { MOST_BRIEF_BYTES = 16 << 10 };
+
 /* A failure first shows in a wait, even if the news has come before this rank's call. */
 static pycoll_status submit(pycoll_group *group, pycoll_request *request) {
     if (group->has_shown_failure)
@@ -37,10 +40,12 @@ static pycoll_status wait_from(pycoll_request *request, double now_s, double pat
         request->waiters += patience_s > 0;
         if (patience_s > 0)
             pycoll_advance_collectives(request->group, now_s);
-        if (!is_over(request))
+        if (!is_over(request)) {
+            pycoll_warn_of_blocking(&request->arguments);
             undisturbed = pycoll_wait_until(
                 request->engine,
                 &(pycoll_wait_terms){is_over, request, request->group, now_s, patience_s});
+        }
         request->waiters -= patience_s > 0;
     }
     pycoll_status status = pycoll_request_peek(request);
@@ -51,9 +56,20 @@ pycoll_status pycoll_request_wait(pycoll_request *request, double patience_s) {
     return wait_from(request, pycoll_now(), patience_s);
 }
 
+/* Whether a call takes only moments and needs no MPI, provided that the other ranks are on time. */
+static bool is_brief(const pycoll_group *group, const pycoll_request *request) {
+    const pycoll_call *call = &request->identity.call;
+    return group->node && group->embedding->nodes == 1 && group->roster.aggregators == 0 &&
+           !pycoll_oldest(group) && call->collective < PYCOLL_SEND && call->root >= 0 &&
+           call->algorithm != PYCOLL_MPI &&
+           pycoll_call_bytes(call) * (size_t)group->roster.size <= MOST_BRIEF_BYTES;
+}
+
 pycoll_status pycoll_group_run(pycoll_group *group, const pycoll_arguments *arguments) {
     pycoll_request request;
     pycoll_request_init(&request, group, arguments);
+    if (!is_brief(group, &request))
+        pycoll_warn_of_blocking(arguments);
     pycoll_status status = submit(group, &request);
     /* NOLINTNEXTLINE(clang-analyzer-core.StackAddressEscape): a finished request is unlinked. */
     return status == PYCOLL_OK ? wait_from(&request, request.started_s, INFINITY) : status;

@@ -20,6 +20,7 @@ void pycoll_engine_set_interrupt_check(pycoll_engine *engine, bool (*interrupted
  * depend on a rank's. Taking it fails in a forked child, which must leave its parent's groups
  * alone. */
 pycoll_status pycoll_engine_lock(pycoll_engine *engine);
+bool pycoll_engine_try_lock(pycoll_engine *engine);
 void pycoll_engine_unlock(pycoll_engine *engine);
 
 /* Do what can be done at once, and leave the rest to the progress thread, if there may be one. */
@@ -69,6 +70,11 @@ double pycoll_group_change_timeout(pycoll_group *group, double timeout_s);
 pycoll_totals pycoll_group_sum_up(const pycoll_group *group);
 
 /* ---- Calls, whose arguments have been checked ---- */
+
+static inline void pycoll_warn_of_blocking(const pycoll_arguments *arguments) {
+    if (arguments->may_block)
+        arguments->may_block(arguments->context);
+}
 
 pycoll_status pycoll_group_run(pycoll_group *group, const pycoll_arguments *arguments);
 pycoll_status pycoll_group_start(pycoll_group *group, const pycoll_arguments *arguments,

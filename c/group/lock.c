@@ -39,16 +39,23 @@ static void leave(pycoll_engine *engine) {
         pycoll_set_float_mode(engine->float_mode);
 }
 
+bool pycoll_engine_try_lock(pycoll_engine *engine) {
+    if (is_forked_child || pthread_mutex_trylock(&engine->lock) != 0)
+        return false;
+    enter(engine);
+    return true;
+}
+
 pycoll_status pycoll_engine_lock(pycoll_engine *engine) {
+    if (pycoll_engine_try_lock(engine))
+        return PYCOLL_OK;
     if (is_forked_child)
         return pycoll_fail(PYCOLL_ERR_MPI,
                            "this process is a forked child, which is no rank of the "
                            "job. Make all calls in the parent.");
-    if (pthread_mutex_trylock(&engine->lock) != 0) {
-        atomic_fetch_add(&engine->contenders, 1);
-        pthread_mutex_lock(&engine->lock);
-        atomic_fetch_sub(&engine->contenders, 1);
-    }
+    atomic_fetch_add(&engine->contenders, 1);
+    pthread_mutex_lock(&engine->lock);
+    atomic_fetch_sub(&engine->contenders, 1);
     enter(engine);
     return PYCOLL_OK;
 }

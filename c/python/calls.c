@@ -18,14 +18,23 @@ static pycoll_group *prepare(front_operation *operation, int kind, front_given g
     return NULL;
 }
 
+/* Releasing the GIL and taking it back would cost a brief call a tenth of its time, or a whole
+ * switch interval if another thread is computing. So it is kept until the engine may block. */
+static void release_gil(void *context) {
+    front_operation *operation = context;
+    if (!operation->thread)
+        operation->thread = PyEval_SaveThread();
+}
+
 static PyObject *run(int kind, front_given given, front_group *owner) {
     front_operation operation = {0};
     pycoll_group *group = prepare(&operation, kind, given, owner);
     pycoll_status status = PYCOLL_OK;
     if (group) {
-        PyThreadState *thread = PyEval_SaveThread();
+        operation.arguments.may_block = release_gil;
         status = pycoll_run(group, &operation.arguments);
-        PyEval_RestoreThread(thread);
+        if (operation.thread)
+            PyEval_RestoreThread(operation.thread);
     }
     bool succeeded = group && front_check(status);
     if (status == PYCOLL_OK)

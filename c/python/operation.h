@@ -23,6 +23,7 @@ typedef struct {
     size_t *offsets;
     PyObject *result; /* NULL for None */
     int sender;
+    PyThreadState *thread; /* of a blocking call, once that has released the GIL */
 } front_operation;
 
 /* Fill `operation`, which starts as zeros, from the arguments of the call's Python function.
