@@ -25,6 +25,29 @@ binding_source = custom_target(
     command: [python, files('generate.py'), '@OUTPUT@', '@INPUT@'],
 )
 
+# A short call passes through some twenty files, and is a tenth quicker if they are optimised as one.
+# So the extension has its own copy of the engine. `core` stays fit for any other compiler to link.
+lto = []
+if cc.get_id() == 'gcc' and cc.has_link_argument('-flto=auto')
+    # GCC cannot see that a request on the stack has no owner to free it.
+    lto = ['-flto=auto', '-finline-limit=200', '-Wno-free-nonheap-object']
+endif
+engine_sources = files('../kernels/dtypes.c', '../plan/call.c', '../plan/sums.c')
+foreach source : core_sources
+    if source not in planning_sources
+        engine_sources += source
+    endif
+endforeach
+
+engine = static_library(
+    'engine',
+    engine_sources,
+    c_args: lto,
+    include_directories: core_include,
+    gnu_symbol_visibility: 'hidden',
+    pic: true,
+)
+
 glue = static_library(
     'glue',
     'calls.c',
@@ -38,6 +61,7 @@ glue = static_library(
     'parameters.c',
     'request.c',
     'view.c',
+    c_args: lto,
     include_directories: core_include,
     dependencies: python.dependency(),
     gnu_symbol_visibility: 'hidden',
@@ -47,9 +71,10 @@ glue = static_library(
 extension = python.extension_module(
     '_core',
     binding_source,
-    objects: glue.extract_all_objects(recursive: false),
+    objects: [glue.extract_all_objects(recursive: false), engine.extract_all_objects(recursive: false)],
     dependencies: core_dep,
     c_args: '-w',  # cffi's code, not ours
+    link_args: lto,
     override_options: ['optimization=1'],
     install: true,
     subdir: 'pycoll',
