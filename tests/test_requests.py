@@ -53,6 +53,29 @@ def test_many_calls_run_on_overlapping_groups_started_in_different_orders(group,
         assert request.test()
 
 
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("count", [0, 1, 100_000])
+def test_other_threads_run_while_a_blocking_call_waits(comm, count):
+    group, other = pycoll.Group(comm, timeout_s=60), pycoll.Group(comm, timeout_s=60)
+    calling = threading.Event()
+    invite = threading.Thread(target=lambda: calling.wait() and pycoll.barrier(other))
+    interval_s = sys.getswitchinterval()
+
+    invite.start()
+    sys.setswitchinterval(1000)  # so the thread runs only if the call releases the GIL
+    try:
+        arr = np.ones(count)
+        calling.set()
+        if comm.rank == 1:
+            invite.join()
+        pycoll.allreduce(group, arr)
+    finally:
+        sys.setswitchinterval(interval_s)
+    invite.join()
+
+    assert (arr == 2).all()
+
+
 @pytest.mark.parametrize("level", LEVELS)
 def test_threads_wait_on_their_own_groups_at_once(group, level):
     groups = [group.subgroup(range(4)) for _ in range(3)]

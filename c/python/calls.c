@@ -18,8 +18,8 @@ static pycoll_group *prepare(front_operation *operation, int kind, front_given g
     return NULL;
 }
 
-/* Releasing the GIL and taking it back would cost a brief call a tenth of its time, or a whole
- * switch interval if another thread is computing. So it is kept until the engine may block. */
+/* Releasing the GIL and taking it back would cost a brief call a tenth of its time. So it is kept
+ * until the engine may block. */
 static void release_gil(void *context) {
     front_operation *operation = context;
     if (!operation->thread)

@@ -181,6 +181,21 @@ static void reduce_shared_array(pycoll_group *group, int ranks, size_t count) {
     pycoll_array_free(array);
 }
 
+static void note_warning(void *warned) {
+    *(bool *)warned = true;
+}
+
+/* A caller is warned of a long call even if it is the last to arrive. */
+static void warn_of_long_call(pycoll_group *group, size_t count) {
+    bool warned = false;
+    pycoll_arguments arguments = {.call = {PYCOLL_BROADCAST, PYCOLL_INT32, .count = count},
+                                  .out = calloc(count, sizeof(int32_t)),
+                                  .may_block = note_warning,
+                                  .context = &warned};
+    CHECK(arguments.out && pycoll_run(group, &arguments) == PYCOLL_OK && warned);
+    free(arguments.out);
+}
+
 static void run_all_calls(job_rank *self) {
     const job_shape *shape = self->input;
     int workers = shape->ranks - shape->aggregators;
@@ -201,6 +216,7 @@ static void run_all_calls(job_rank *self) {
         run_dependent_calls(group, workers, shape->count);
         pass_messages_round(group, workers, shape->count);
         reduce_shared_array(group, workers, shape->count);
+        warn_of_long_call(group, 10007);
     }
     pycoll_group_free(group);
 }
