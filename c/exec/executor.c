@@ -163,8 +163,13 @@ static pycoll_status post_step(const pycoll_executor *executor, pycoll_slot *slo
         slot->transport =
             slot->exchange.sends + slot->exchange.receives ? workplace->network : NULL;
     slot->state = slot->transport ? PYCOLL_EXCHANGING : PYCOLL_ARRIVED;
-    return slot->transport ? slot->transport->ops->post(slot->transport, &slot->exchange)
-                           : PYCOLL_OK;
+    if (!slot->transport)
+        return PYCOLL_OK;
+    pycoll_status status = slot->transport->ops->post(slot->transport, &slot->exchange);
+    /* A lone slot has nothing else to do while the node's other ranks catch up. */
+    if (status == PYCOLL_OK && slot->transport == slot->node && slot->operation->slots == 1)
+        pycoll_slot_copy_own(slot, workplace->workers);
+    return status;
 }
 
 /* See whether a slot's wait is over. PYCOLL_PENDING if not. */

@@ -226,3 +226,14 @@ size_t pycoll_slot_work_bytes(const pycoll_slot *slot) {
                     !slot->transport || slot->transport == slot->node;
     return has_work ? units * slot->operation->recipe.unit_bytes[step->from] : 0;
 }
+
+void pycoll_slot_copy_own(pycoll_slot *slot, const pycoll_workers *workers) {
+    pycoll_step *step = &slot->step;
+    int others = step->receives - 1;
+    if (others < 0 || step->action != PYCOLL_COPY || step->receive->peer != slot->plan.rank)
+        return;
+    step->receives = 1;
+    pycoll_workers_run(workers, pycoll_slot_apply, slot, pycoll_slot_work_bytes(slot));
+    memmove(step->receive, step->receive + 1, (size_t)others * sizeof *step->receive);
+    step->receives = others;
+}

@@ -51,4 +51,7 @@ void pycoll_slot_address(pycoll_slot *slot);
 pycoll_task pycoll_slot_apply;
 size_t pycoll_slot_work_bytes(const pycoll_slot *slot);
 
+/* If a step that has been posted begins by copying this rank's own data, do that now. */
+void pycoll_slot_copy_own(pycoll_slot *slot, const pycoll_workers *workers);
+
 #endif
