@@ -14,7 +14,7 @@ enum {
     PAGE_BYTES = 4096,
     PAGES = 4,
     TURN_BYTES = 2 * LINE_BYTES,
-    AHEAD_BYTES = 512
+    AHEAD_BYTES = 1024
 };
 
 WITH_AVX static inline __m256i load(const char *from) {
@@ -33,15 +33,15 @@ WITH_AVX static inline void stream_turn(char *to, char *from, const char *refill
         _mm256_storeu_si256((__m256i *)(from + at) + i, load(refill + at + i * sizeof *leaving));
 }
 
-/* A relay reads another core's lines and then writes them, and its refill comes from memory.
- * Prefetches cannot fault, so they may run past the end. */
-static inline void prefetch_for_relay(const char *from, const char *refill, size_t at,
-                                      size_t block_bytes) {
+/* What comes from memory is fetched a block ahead. A relay also reads another core's lines and then
+ * writes them. Prefetches cannot fault, so they may run past the end. */
+static inline void prefetch(const char *from, const char *refill, size_t at, size_t block_bytes) {
     bool leaves_page = at % PAGE_BYTES >= PAGE_BYTES - AHEAD_BYTES;
     size_t soon = AHEAD_BYTES + (leaves_page ? block_bytes - PAGE_BYTES : 0);
     for (size_t end = at + TURN_BYTES; at < end; at += LINE_BYTES) {
-        __builtin_prefetch(refill + at + block_bytes, 0, 2);
-        pycoll_claim(from + at + soon);
+        __builtin_prefetch((refill ? refill : from) + at + block_bytes, 0, 2);
+        if (refill)
+            pycoll_claim(from + at + soon);
     }
 }
 
@@ -52,8 +52,7 @@ WITH_AVX static size_t stream_with_avx(char *to, char *from, const char *refill,
         size_t block_bytes = (pages < PAGES ? pages : PAGES) * PAGE_BYTES;
         for (size_t turn = done; turn < done + PAGE_BYTES; turn += TURN_BYTES) {
             for (size_t at = turn; at < done + block_bytes; at += PAGE_BYTES) {
-                if (refill)
-                    prefetch_for_relay(from, refill, at, block_bytes);
+                prefetch(from, refill, at, block_bytes);
                 stream_turn(to, from, refill, at);
             }
         }
