@@ -11,8 +11,13 @@ static size_t pair_bytes(int ranks, size_t buffer_bytes) {
     return (bytes + PYCOLL_CACHE_LINE - 1) / PYCOLL_CACHE_LINE * PYCOLL_CACHE_LINE;
 }
 
+/* Between two ranks, all data has one reader, and so goes in a pair buffer. */
+static size_t common_bytes(int ranks, size_t buffer_bytes) {
+    return ranks <= 2 ? 0 : buffer_bytes;
+}
+
 size_t pycoll_channel_bytes(int ranks, size_t buffer_bytes) {
-    return PYCOLL_CACHE_LINE + 2 * (PYCOLL_CACHE_LINE + buffer_bytes) +
+    return PYCOLL_CACHE_LINE + 2 * (PYCOLL_CACHE_LINE + common_bytes(ranks, buffer_bytes)) +
            (size_t)(ranks - 1) * pair_bytes(ranks, buffer_bytes);
 }
 
@@ -23,7 +28,7 @@ pycoll_channel pycoll_channel_open(char *const *mailboxes, int ranks, int rank, 
                             .rank = rank,
                             .offset = offset,
                             .pair_bytes = pair_bytes(ranks, buffer_bytes),
-                            .buffer_bytes = buffer_bytes};
+                            .buffer_bytes = common_bytes(ranks, buffer_bytes)};
 }
 
 static _Atomic uint64_t *posted(const pycoll_channel *channel, int rank) {
