@@ -21,7 +21,9 @@ size_t pycoll_mailbox_buffer_bytes(const pycoll_setup *setup) {
     size_t local = (size_t)setup->embedding->most_local;
     size_t bytes =
         local <= MOST_RANKS_WITH_WORKERS ? BUFFER_BYTES_WITH_WORKERS : BUFFER_BYTES_WITHOUT;
-    if (setup->embedding->nodes == 1)
+    if (setup->embedding->nodes == 1 && local == 2) /* they need one buffer each, and not three */
+        bytes = LARGEST_BUFFER_BYTES;
+    else if (setup->embedding->nodes == 1)
         bytes = pycoll_min(pycoll_max(local * BUFFER_BYTES_PER_RANK, SMALLEST_BUFFER_BYTES),
                            LARGEST_BUFFER_BYTES);
     return pycoll_max(bytes, local * PYCOLL_LINE_BYTES);

@@ -12,6 +12,9 @@
 
 #include <math.h>
 
+/* Two ranks' buffers are longer, which suits copies. Sums gain more by staying in the cache. */
+enum { PAIR_FRAGMENT_BYTES = 256 << 10 };
+
 static void alone(pycoll_builder *builder) {
     const pycoll_call *call = &builder->plan->call;
     /* Even a lone operand becomes 0 or 1; or, in a reproducible sum, +0 for -0. */
@@ -81,6 +84,8 @@ static double cut_into_buffers(const pycoll_setup *setup, const pycoll_call *cal
                                pycoll_schedule *schedule) {
     size_t units = pycoll_units(call), bytes = pycoll_mailbox_buffer_bytes(setup);
     pycoll_cut_whole(units, schedule);
+    if (setup->embedding->ranks == 2)
+        bytes = pycoll_min(bytes, PAIR_FRAGMENT_BYTES);
     if (setup->chunk_bytes > 0)
         bytes = pycoll_min(bytes, setup->chunk_bytes);
     if (call->collective == PYCOLL_ALLREDUCE && setup->embedding->ranks > 1)
