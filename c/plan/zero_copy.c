@@ -19,9 +19,8 @@ enum {
     /* A system call costs as much as the copy of this much that it saves. */
     SYSTEM_CALL_BYTES = 16 << 10,
     /* The mailboxes are quicker for a shorter broadcast or part, and for a longer part of an
-       allgather. A gather gains sooner, since the senders then do the root's copying. */
+       allgather. */
     LEAST_BROADCAST_BYTES = 192 << 10,
-    LEAST_GATHERED_BYTES = 16 << 10,
     LEAST_PART_BYTES = 128 << 10,
     MOST_PART_BYTES = 1 << 20,
     /* Parts that come from memory and go to it are quicker through a pair buffer, which is emptied
@@ -131,8 +130,6 @@ static bool applies(const pycoll_setup *setup, const pycoll_call *call, pycoll_r
         return false;
     if (call->collective == PYCOLL_BROADCAST)
         return bytes >= LEAST_BROADCAST_BYTES;
-    if (call->collective == PYCOLL_GATHER)
-        return bytes >= LEAST_GATHERED_BYTES;
     if (call->collective == PYCOLL_ALLTOALL && ranks == 2 && bytes >= LEAST_RELAYED_BYTES)
         return false;
     return bytes >= LEAST_PART_BYTES &&
