@@ -7,7 +7,8 @@
  *
  * Data for one reader goes in a pair buffer instead. Each pair of ranks has two, and swaps them
  * every time, so that a rank writes to the cache lines that it has just read. A line then crosses
- * between cores once per use, not twice, which makes such rounds several times as fast. */
+ * between cores once per use, not twice, which makes such rounds several times as fast. Two ranks
+ * need no other buffers. */
 #ifndef PYCOLL_MAILBOX_H
 #define PYCOLL_MAILBOX_H
 
