@@ -63,4 +63,7 @@ static inline bool pycoll_slot_awaits_shared_work(const pycoll_slot *slot) {
 pycoll_task pycoll_slot_apply;
 size_t pycoll_slot_work_bytes(const pycoll_slot *slot);
 
+/* If a step that has been posted begins by copying this rank's own data, do that now. */
+void pycoll_slot_copy_own(pycoll_slot *slot, const pycoll_workers *workers);
+
 #endif
