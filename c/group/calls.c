@@ -53,7 +53,7 @@ static pycoll_status wait_from(pycoll_request *request, double now_s, double pat
 }
 
 pycoll_status pycoll_request_wait(pycoll_request *request, double patience_s) {
-    return wait_from(request, pycoll_clock_now(&request->engine->clock), patience_s);
+    return wait_from(request, pycoll_now(), patience_s);
 }
 
 /* Whether a call takes only moments and needs no MPI, provided that the other ranks are on time. */

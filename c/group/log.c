@@ -141,8 +141,7 @@ void pycoll_record(const pycoll_request *request, pycoll_method method) {
     /* The size of the call's largest buffer. */
     bool gathers = collective == PYCOLL_ALLGATHER || collective == PYCOLL_GATHER;
     size_t bytes = pycoll_request_bytes(request, gathers ? PYCOLL_OUT : PYCOLL_IN);
-    double now_s = pycoll_clock_now(&request->engine->clock);
-    double seconds = now_s > request->started_s ? now_s - request->started_s : 0;
+    double now_s = pycoll_now(), seconds = now_s - request->started_s;
     add(&group->records.total, bytes, seconds);
     if (!request->engine->log)
         return;

@@ -1,6 +1,7 @@
 #include "group/request.h"
 
 #include "support/hash.h"
+#include "support/platform.h"
 
 #include <stdio.h>
 
@@ -37,7 +38,7 @@ void pycoll_request_init(pycoll_request *request, pycoll_group *group,
     request->waiters = 0;
     request->held = false;
     request->sequence = 0;
-    request->started_s = pycoll_clock_now(&request->engine->clock);
+    request->started_s = pycoll_now();
     request->arguments = *arguments;
     measure_parts(&request->arguments, group);
     identify(&request->identity, group, &request->arguments);

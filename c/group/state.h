@@ -7,7 +7,6 @@
 #include "exec/executor.h"
 #include "group/group.h"
 #include "group/matching.h"
-#include "support/clock.h"
 #include "transport/shm/pipes.h"
 
 #include <pthread.h>
@@ -140,7 +139,6 @@ struct pycoll_engine {
 
     pycoll_link active, idle;
     atomic_bool groups_given_up;
-    pycoll_clock clock;
     double next_tick_s;
     int waiters;
     bool core_is_shared; /* the last yield let something else run, so spinning is a waste */

@@ -1,1 +1,1 @@
-core_sources += files('clock.c', 'cores.c', 'hash.c', 'pool.c', 'report.c', 'thread.c', 'units.c', 'workers.c')
+core_sources += files('cores.c', 'hash.c', 'pool.c', 'report.c', 'thread.c', 'units.c', 'workers.c')

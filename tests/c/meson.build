@@ -1,6 +1,5 @@
 # Tests that need no MPI. Each NAME is a program, test_NAME.c, that returns non-zero on failure.
 c_tests = [
-    'clock',
     'embedding',
     'engine',
     'failures',
