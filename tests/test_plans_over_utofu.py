@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from test_plans import KINDS, placements, verify_all
+from test_plans import KINDS, placements
 
 from pycoll._native import lib
 from pycoll._tools.cost import Profile
@@ -18,6 +18,17 @@ def planner_for(*placed, register_s=10e-6, **options):
     return Planner(Placement(*placed), machine, **options)
 
 
+def verify_ahead(planner, call, in_place=True):
+    """Verify the candidates that look ahead, and return them."""
+    ahead = [schedule for schedule in planner.candidates(call) if schedule.looks_ahead]
+    for schedule in ahead:
+        program = extract(planner, call, schedule)
+        verify(program, in_place=in_place, one_hop=False)
+        each_bytes = max(program.stage_bytes) + max(program.inbox_bytes) + program.results_bytes
+        assert each_bytes * len(program.slots) * schedule.banks <= 32 * 2**20
+    return ahead
+
+
 @settings(max_examples=40)
 @given(
     placed=placements(),
@@ -30,7 +41,7 @@ def planner_for(*placed, register_s=10e-6, **options):
 def test_plans_hold_on_any_group(placed, kind, count, register_s, sums, in_place):
     planner = planner_for(*placed, register_s=register_s, sums=sums)
 
-    verify_all(planner, Call(count, "allreduce", *kind), in_place)
+    verify_ahead(planner, Call(count, "allreduce", *kind), in_place)
 
 
 @pytest.mark.parametrize("topology", ["8", "2x8", "4x4x2", "3x8", "12", "4x5:mesh"])
@@ -39,10 +50,17 @@ def test_plans_hold_on_any_group(placed, kind, count, register_s, sums, in_place
 def test_a_middling_allreduce_looks_ahead(topology, count, register_s, dtype):
     planner, call = planner_for(topology, register_s=register_s), Call(count, dtype=dtype)
 
-    verify_all(planner, call, in_place=True)
+    ahead = verify_ahead(planner, call)
 
-    ahead = [schedule for schedule in planner.candidates(call) if schedule.looks_ahead]
     assert any(schedule.results_in_scratch == (register_s > 0) for schedule in ahead)
+
+
+@pytest.mark.parametrize("topology", ["2", "3", "2x2"])
+@pytest.mark.parametrize("sums", ["accurate", "narrow", "reproducible"])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_every_kind_of_sum_holds_on_few_ranks(topology, sums, dtype):
+    for count in (20_000, 200_001):
+        verify_ahead(planner_for(topology, sums=sums), Call(count, dtype=dtype))
 
 
 @pytest.fixture

@@ -31,9 +31,8 @@ typedef struct {
     pycoll_step step;
     pycoll_transport *transport; /* of the step; NULL if it has no messages */
     pycoll_transport *node;      /* once the operation has used it */
-    bool
-        runs_ahead; /* the step has no messages, and the exchange is still that of the one before */
-    unsigned task;  /* its number, while the step is handed over */
+    bool runs_ahead; /* the step has no messages, and the exchange is that of the one before */
+    unsigned task;   /* its number, while the step is handed over */
     pycoll_exchange exchange;
     pycoll_cursor cursor;
 } pycoll_slot;

@@ -16,12 +16,19 @@
 
 enum { MOST_STEPS = 128 }; /* of a lane, as the transport searches its grants one by one */
 
+/* Partial sums go in the stage, which a plan that adds all terms at once must not start to use. */
+static bool has_plain_sums(const pycoll_setup *setup, const pycoll_call *call,
+                           const pycoll_schedule *schedule) {
+    return pycoll_is_staged(setup, call, schedule) == pycoll_call_has_partial_form(call) &&
+           !pycoll_needs_scales(setup, call, schedule) && !pycoll_distributes_partials(call);
+}
+
 static bool can_look_ahead(const pycoll_setup *setup, const pycoll_call *call,
                            const pycoll_schedule *schedule) {
     return setup->machine.over_utofu && setup->embedding->most_local == 1 &&
            call->collective == PYCOLL_ALLREDUCE && pycoll_grid_of(setup, schedule) &&
            schedule->lanes * schedule->window > 1 && pycoll_most_fragments_in_slot(schedule) == 1 &&
-           !pycoll_needs_scales(setup, call, schedule) && !pycoll_distributes_partials(call);
+           has_plain_sums(setup, call, schedule);
 }
 
 static size_t count_steps(const pycoll_plan *plan) {

@@ -43,8 +43,8 @@ void pycoll_cursor_start(pycoll_cursor *cursor, const pycoll_plan *plan, int slo
 uint64_t pycoll_cursor_order(const pycoll_cursor *cursor) {
     bool within_node =
         cursor->next.phase < cursor->phases && cursor->program[cursor->next.phase].row.within_node;
-    return (((uint64_t)cursor->number << STEP_BITS) + cursor->next.steps) | (uint64_t)within_node
-                                                                                << 63;
+    uint64_t order = ((uint64_t)cursor->number << STEP_BITS) + cursor->next.steps;
+    return order | (uint64_t)within_node << 63;
 }
 
 /* Each fragment has room for two programs, of which the first finds its scales. */

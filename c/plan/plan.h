@@ -88,7 +88,7 @@ typedef struct {
     bool short_sums; /* a first ring of few enough nodes passes those on */
     /* Allreduce only: each message has a place of its own, so all can be expected at the start. */
     bool looks_ahead;
-    bool results_in_scratch; /* with that: they go to the output at the end, in one copy */
+    bool results_in_scratch; /* with that: they are copied to the output at the end */
     int radix;               /* bruck only: a round sends one message less than this */
     int swaps; /* swing only: the last rounds, which swap their range and do not halve it */
     int lanes;
@@ -178,8 +178,8 @@ size_t pycoll_unit_bytes(const pycoll_call *call, pycoll_buffer buffer);
 
 typedef struct {
     size_t stage_bytes;
-    size_t inbox_bytes; /* for the messages that one step reduces or scatters; or all steps, if the
-                           schedule looks ahead */
+    size_t
+        inbox_bytes; /* for what one step reduces or scatters; or all steps, if they look ahead */
     size_t scales_bytes, short_sums_bytes, results_bytes;
 } pycoll_scratch;
 

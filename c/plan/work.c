@@ -135,8 +135,8 @@ static double staging_passes(const pycoll_setup *setup, const pycoll_call *call,
 /* The share of the results whose copy takes time. One block is copied beside a slot's last
  * messages, which costs nothing unless other slots need the memory meanwhile. */
 static double exposed_results(const pycoll_setup *setup, const pycoll_schedule *schedule) {
-    return schedule->window > 1 ? 1
-                                : 1 - 1 / (double)schedule->entry->shape(setup, schedule).messages;
+    double blocks = (double)schedule->entry->shape(setup, schedule).messages;
+    return schedule->window == 1 && blocks > 1 ? 1 - 1 / blocks : 1;
 }
 
 pycoll_work pycoll_local_work(const pycoll_cores *cores, const pycoll_setup *setup,
