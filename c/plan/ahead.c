@@ -26,9 +26,9 @@ static bool has_plain_sums(const pycoll_setup *setup, const pycoll_call *call,
 static bool can_look_ahead(const pycoll_setup *setup, const pycoll_call *call,
                            const pycoll_schedule *schedule) {
     return setup->machine.over_utofu && setup->embedding->most_local == 1 &&
-           call->collective == PYCOLL_ALLREDUCE && pycoll_grid_of(setup, schedule) &&
-           schedule->lanes * schedule->window > 1 && pycoll_most_fragments_in_slot(schedule) == 1 &&
-           has_plain_sums(setup, call, schedule);
+           setup->aggregators == 0 && call->collective == PYCOLL_ALLREDUCE &&
+           pycoll_grid_of(setup, schedule) && schedule->lanes * schedule->window > 1 &&
+           pycoll_most_fragments_in_slot(schedule) == 1 && has_plain_sums(setup, call, schedule);
 }
 
 static size_t count_steps(const pycoll_plan *plan) {

@@ -168,6 +168,7 @@ static void abort_wire(pycoll_wire *wire) {
 static void close_wire(pycoll_wire *wire) {
     utofu_wire *self = (utofu_wire *)wire;
     other_of(wire)->ops->close(other_of(wire));
+    pycoll_port_poll(&self->utofu->port); /* a peer that is gone must get no goodbye */
     pycoll_link_remove(&self->link);
     pycoll_link_append(&self->utofu->closed, &self->link);
     free_parted_wires(self->utofu);
