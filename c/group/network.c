@@ -108,16 +108,20 @@ static bool peers_have_answered(const void *engine) {
     return pycoll_utofu_settle(((const pycoll_engine *)engine)->utofu, false);
 }
 
-static bool last_words_have_landed(const void *engine) {
-    return pycoll_utofu_settle(((const pycoll_engine *)engine)->utofu, true);
+/* A peer that looked just before the last word landed may still answer, so this never ends early.
+ */
+static bool say_last_words(const void *engine) {
+    pycoll_utofu_settle(((const pycoll_engine *)engine)->utofu, true);
+    return false;
 }
 
 void pycoll_leave_network(pycoll_engine *engine, double patience_s) {
     if (!engine->utofu)
         return;
-    pycoll_wait_until(
-        engine, &(pycoll_wait_terms){peers_have_answered, engine, NULL, pycoll_now(), patience_s});
-    pycoll_wait_until(engine, &(pycoll_wait_terms){last_words_have_landed, engine, NULL,
-                                                   pycoll_now(), patience_s});
+    pycoll_wait_until(engine, &(pycoll_wait_terms){peers_have_answered, engine, NULL, pycoll_now(),
+                                                   3 * patience_s});
+    if (!peers_have_answered(engine))
+        pycoll_wait_until(engine, &(pycoll_wait_terms){say_last_words, engine, NULL, pycoll_now(),
+                                                       2 * patience_s});
     pycoll_utofu_shut(engine->utofu);
 }
